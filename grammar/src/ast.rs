@@ -1,0 +1,206 @@
+//! The syntax tree.
+
+use indexmap::{IndexMap, IndexSet};
+
+/// A range of bytes in the source text.
+pub type Span = std::ops::Range<usize>;
+
+/// A label's number within its statement. The target's labels come first, in their order.
+pub type LabelId = usize;
+
+/// The name of a result that the program does not name.
+pub const UNNAMED: &str = "result";
+
+/// Statements that run in order.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// At least one.
+    pub statements: Vec<Statement>,
+    /// The names after `return`; empty if there is none.
+    pub returns: Vec<Name>,
+}
+
+/// `target := value`, or one of the other assignments.
+#[derive(Clone, Debug)]
+pub struct Statement {
+    /// What is written.
+    pub target: Name,
+    /// The target's labels; `None` for a scalar written without brackets.
+    pub indices: Option<Indices>,
+    /// How it is written.
+    pub assign: Assign,
+    /// The right side.
+    pub value: Expr,
+    /// The text of each [`LabelId`].
+    pub label_names: IndexSet<String>,
+}
+
+/// The ways to write a target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Assign {
+    /// `:=`, and `=` on a scalar: the name gets a new tensor.
+    Define,
+    /// `=`: the target keeps its type and shape.
+    Overwrite,
+    /// `+=`
+    Add,
+    /// `-=`
+    Subtract,
+}
+
+/// The name of a tensor or scalar.
+#[derive(Clone, Debug)]
+pub struct Name {
+    /// In the form that [`normalize`](crate::normalize) gives.
+    pub text: String,
+    /// Where it stands.
+    pub span: Span,
+}
+
+/// One occurrence of a label.
+#[derive(Clone, Debug)]
+pub struct Label {
+    /// Which label.
+    pub id: LabelId,
+    /// Where it stands.
+    pub span: Span,
+}
+
+/// The brackets after a tensor.
+#[derive(Clone, Debug)]
+pub struct Indices {
+    /// One for each axis.
+    pub labels: Vec<Label>,
+    /// How many labels stand before the `;`, if there is one.
+    pub split: Option<usize>,
+    /// Brackets included.
+    pub span: Span,
+}
+
+/// A number in the source.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Literal {
+    /// `2`
+    Integer(i64),
+    /// `0.5`
+    Real(f64),
+    /// `im`
+    ImaginaryUnit,
+}
+
+/// A tensor-valued expression.
+#[derive(Clone, Debug)]
+pub struct Expr {
+    /// What it computes.
+    pub kind: ExprKind,
+    /// The labels of its value, sorted by id. Every other label in it is summed.
+    pub open: Vec<Label>,
+    /// Where it stands.
+    pub span: Span,
+}
+
+/// The forms of expression.
+#[derive(Clone, Debug)]
+pub enum ExprKind {
+    /// A number.
+    Literal(Literal),
+    /// A name without brackets.
+    Scalar(Name),
+    /// `A[i, j]`
+    Tensor(Name, Indices),
+    /// `conj(x)`
+    Conj(Box<Expr>),
+    /// `-x`, and a subtracted term.
+    Negate(Box<Expr>),
+    /// `1/x`, element by element. A divisor is a factor of this form.
+    Reciprocal(Box<Expr>),
+    /// `x * y * …`. A product among the factors was written in brackets, and is contracted first.
+    Product(Vec<Expr>),
+    /// `x + y + …`
+    Sum(Vec<Expr>),
+    /// `sum(k l; x)`
+    SumOver(Vec<Label>, Box<Expr>),
+}
+
+impl Expr {
+    pub(crate) fn new(kind: ExprKind, span: Span) -> Self {
+        Self { kind, open: Vec::new(), span }
+    }
+
+    /// The expressions directly inside this one.
+    pub fn children(&self) -> &[Expr] {
+        match &self.kind {
+            ExprKind::Literal(_) | ExprKind::Scalar(_) | ExprKind::Tensor(..) => &[],
+            ExprKind::Conj(x) | ExprKind::Negate(x) | ExprKind::Reciprocal(x) | ExprKind::SumOver(_, x) => {
+                std::slice::from_ref(x)
+            }
+            ExprKind::Product(parts) | ExprKind::Sum(parts) => parts,
+        }
+    }
+
+    /// Calls `visit` on this expression and on all within it, from left to right.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Expr)) {
+        visit(self);
+        self.children().iter().for_each(|child| child.walk(visit));
+    }
+
+    /// The name that this expression reads, if it is a plain operand.
+    pub fn name(&self) -> Option<&Name> {
+        match &self.kind {
+            ExprKind::Scalar(name) | ExprKind::Tensor(name, _) => Some(name),
+            _ => None,
+        }
+    }
+}
+
+/// A name that a program takes from its caller.
+#[derive(Clone, Debug)]
+pub struct Operand {
+    /// Its first occurrence.
+    pub name: Name,
+    /// False if it is first the target of `=`, which can do without an old value.
+    pub required: bool,
+    /// True if `=`, `+=` or `-=` writes to it.
+    pub updated: bool,
+}
+
+impl Program {
+    /// The names that are used before they are defined, in order of first use.
+    pub fn operands(&self) -> Vec<Operand> {
+        let mut operands = IndexMap::<&str, Operand>::new();
+        let mut defined = IndexSet::<&str>::new();
+        let operand = |name: &Name, required| Operand { name: name.clone(), required, updated: false };
+        for Statement { target, assign, value, .. } in &self.statements {
+            value.walk(&mut |expr| {
+                if let Some(name) = expr.name().filter(|name| !defined.contains(&*name.text)) {
+                    operands.entry(&name.text).or_insert_with(|| operand(name, true));
+                }
+            });
+            if *assign == Assign::Define {
+                defined.insert(&target.text);
+            } else if !defined.contains(&*target.text) {
+                let required = *assign != Assign::Overwrite;
+                operands.entry(&target.text).or_insert_with(|| operand(target, required)).updated = true;
+            }
+        }
+        for name in self.returns.iter().filter(|name| !defined.contains(&*name.text)) {
+            operands.entry(&name.text).or_insert_with(|| operand(name, true));
+        }
+        operands.into_values().collect()
+    }
+
+    /// The names after `return`, or else the target of the last statement.
+    pub fn results(&self) -> &[Name] {
+        match self.statements.last() {
+            Some(last) if self.returns.is_empty() => std::slice::from_ref(&last.target),
+            _ => &self.returns,
+        }
+    }
+
+    /// As [`Program::results`], but none if the program ends by writing to an operand and has no `return`.
+    pub fn new_results(&self) -> &[Name] {
+        let results = self.results();
+        let defines = |s: &Statement| s.assign == Assign::Define && s.target.text == results[0].text;
+        if self.returns.is_empty() && !self.statements.iter().any(defines) { &[] } else { results }
+    }
+}

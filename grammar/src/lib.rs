@@ -1,0 +1,15 @@
+//! The index notation of tensorhlo. The macro, the command line and run-time strings all parse here.
+//!
+//! [`parse`] reads a program and applies the label rules, so that every [`Expr`] knows which labels it
+//! leaves open. [`Einsum`] turns a NumPy string into the same tree. Nothing here looks at numbers.
+
+mod ast;
+mod diagnostic;
+mod einsum;
+mod labels;
+mod parser;
+
+pub use ast::*;
+pub use diagnostic::Diagnostic;
+pub use einsum::Einsum;
+pub use parser::{normalize, parse};

@@ -1,0 +1,81 @@
+//! The code that a use of `tensor!` becomes.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use tensorhlo_grammar::{Diagnostic, UNNAMED};
+
+use crate::transcribe::{Host, Transcript};
+
+pub fn call(transcript: &Transcript) -> syn::Result<TokenStream> {
+    let source = &transcript.text;
+    let program = tensorhlo_grammar::parse(source).map_err(|fault| error(&fault, transcript))?;
+    let local = |prefix: &str, i: usize| Ident::new(&format!("{prefix}{i}"), Span::mixed_site());
+    let results: Vec<Ident> = (0..program.new_results().len()).map(|i| local("result", i)).collect();
+
+    let operands = program.operands();
+    let (mut borrows, mut reads, mut updates, mut stores) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for (i, operand) in operands.iter().enumerate() {
+        let unknown = || {
+            error(&Diagnostic::new(format!("`{UNNAMED}` is not defined")).at(&operand.name.span), transcript)
+        };
+        let Host { tokens, is_pure } = transcript.hosts.get(&operand.name.text).ok_or_else(unknown)?;
+        let span = tokens.span();
+        let mut place = quote!((#tokens));
+        if !operand.updated {
+            reads.push(quote_spanned!(span=> #place.as_operand()));
+            continue;
+        }
+        // A pure place is borrowed only to be written, which lets the right side read its neighbours.
+        if !is_pure {
+            let held = local("target", i);
+            borrows.push(quote!(let #held = &mut #place;));
+            place = quote!(#held);
+        }
+        let update = local("update", i);
+        reads.push(quote_spanned!(span=> #place.old_value()));
+        stores.push(quote_spanned!(span=> #place.set_value(#update)));
+        updates.push(update);
+    }
+    let names = operands.iter().map(|operand| &operand.name.text);
+    let (outcome, fault) = (local("outcome", 0), local("fault", 0));
+    Ok(quote!({
+        #[allow(unused_parens, unused_braces, unused_imports, clippy::all, clippy::pedantic)]
+        let #outcome: ::tensorhlo::Result<_> = {
+            use ::tensorhlo::{AsOperand as _, Destination as _};
+            #(#borrows)*
+            let #outcome = {
+                static SITE: ::tensorhlo::Site = ::tensorhlo::Site::new(#source, &[#(#names),*]);
+                &SITE
+            }
+            .call([#(#reads),*]);
+            match #outcome {
+                ::core::result::Result::Ok([#(#results,)* #(#updates,)*]) => {
+                    ::core::result::Result::Ok((#(#results),*)) #(.and_then({ let stored = #stores; move |all| stored.map(|()| all) }))*
+                }
+                ::core::result::Result::Err(#fault) => ::core::result::Result::Err(#fault),
+            }
+        };
+        #outcome
+    }))
+}
+
+/// The message at the culprit, and each note at its own token.
+fn error(fault: &Diagnostic, transcript: &Transcript) -> syn::Error {
+    let message = match &fault.help {
+        Some(help) => format!("{}\nhelp: {help}", fault.message),
+        None => fault.message.clone(),
+    };
+    let culprit = fault.marks.first().map_or_else(Span::call_site, |(range, _)| transcript.origin(range));
+    let mut error = syn::Error::new(culprit, message);
+    for (range, note) in fault.marks.iter().skip(1).filter(|(_, note)| !note.is_empty()) {
+        error.combine(syn::Error::new(transcript.origin(range), note));
+    }
+    error
+}
+
+/// In a block, since several errors are not one expression.
+pub fn compile_errors(error: &syn::Error) -> TokenStream {
+    let errors = error.to_compile_error();
+    quote!({ #errors })
+}

@@ -1,0 +1,210 @@
+//! Tokens to notation. Rust expressions become names, and each piece of text remembers its tokens.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use proc_macro2::{Delimiter, Group, Spacing, Span, TokenStream, TokenTree};
+
+/// The macro's input as text.
+#[derive(Default)]
+pub struct Transcript {
+    pub text: String,
+    /// The Rust expression behind each name.
+    pub hosts: HashMap<String, Host>,
+    origins: Vec<(Range<usize>, Span)>,
+}
+
+pub struct Host {
+    pub tokens: TokenStream,
+    /// It calls nothing, so evaluating it once or twice comes to the same.
+    pub is_pure: bool,
+}
+
+impl Transcript {
+    pub fn new(tokens: TokenStream) -> Self {
+        let mut transcript = Self::default();
+        transcript.notation(tokens, ";\n");
+        transcript
+    }
+
+    /// The token that a range of the text starts in, or else the last one before it.
+    pub fn origin(&self, range: &Range<usize>) -> Span {
+        let before = self.origins.iter().rev().find(|(own, _)| own.start <= range.start);
+        before.map_or_else(Span::call_site, |(_, span)| *span)
+    }
+
+    fn push(&mut self, text: &str, span: Span) {
+        self.origins.push((self.text.len()..self.text.len() + text.len(), span));
+        self.text += text;
+    }
+
+    /// Operands and the operators between them.
+    fn notation(&mut self, tokens: TokenStream, semicolon: &str) {
+        let tokens: Vec<TokenTree> = tokens.into_iter().collect();
+        let mut rest = &tokens[..];
+        while let Some(first) = rest.first() {
+            let (len, after) = (operand_len(rest), self.text.trim_end().chars().next_back());
+            if len > 0 {
+                self.operand(&rest[..len]);
+                rest = &rest[len..];
+                continue;
+            }
+            let operator = operator(rest).unwrap_or("return");
+            let text = match operator {
+                ";" => semicolon.into(),
+                "," | "return" => format!("{operator} "),
+                _ if after.is_none_or(|c| "(=+-*/;".contains(c)) => operator.into(),
+                _ => format!(" {operator} "),
+            };
+            self.push(&text, first.span());
+            rest = &rest[if operator == "return" { 1 } else { operator.len() }..];
+        }
+    }
+
+    fn operand(&mut self, tokens: &[TokenTree]) {
+        use TokenTree::{Group, Ident, Literal};
+        let is = |group: &proc_macro2::Group, delimiter| group.delimiter() == delimiter;
+        match tokens {
+            [Ident(conj), Group(inner), Group(labels)]
+                if conj == "conj" && is(inner, Delimiter::Parenthesis) && is(labels, Delimiter::Bracket) =>
+            {
+                self.push("conj(", conj.span());
+                self.host(&Vec::from_iter(inner.stream()));
+                self.enclosed(labels, "[]", |this| this.labels(labels.stream()));
+                self.push(")", inner.span_close());
+            }
+            [object @ .., Group(labels)] if is(labels, Delimiter::Bracket) => {
+                if !object.is_empty() {
+                    self.host(object);
+                }
+                self.enclosed(labels, "[]", |this| this.labels(labels.stream()));
+            }
+            [Group(inner)] if is(inner, Delimiter::Parenthesis) => self.bracket(inner),
+            [Ident(name), Group(inner)] if name == "conj" && is(inner, Delimiter::Parenthesis) => {
+                self.push("conj", name.span());
+                self.bracket(inner);
+            }
+            [Ident(name), Group(inner)] if name == "sum" && is(inner, Delimiter::Parenthesis) => {
+                self.push("sum", name.span());
+                let mut body: Vec<TokenTree> = inner.stream().into_iter().collect();
+                let labels =
+                    body.drain(..body.iter().position(|token| is_punct(token, ';')).unwrap_or(0)).collect();
+                self.enclosed(inner, "()", |this| {
+                    this.labels(labels);
+                    this.notation(body.into_iter().collect(), "; ");
+                });
+            }
+            [Literal(number)] if is_plain_number(&number.to_string()) => {
+                self.push(&number.to_string(), number.span())
+            }
+            _ => self.host(tokens),
+        }
+    }
+
+    fn bracket(&mut self, group: &Group) {
+        self.enclosed(group, "()", |this| this.notation(group.stream(), "; "));
+    }
+
+    fn enclosed(&mut self, group: &Group, brackets: &str, inside: impl FnOnce(&mut Self)) {
+        self.push(&brackets[..1], group.span());
+        inside(self);
+        self.push(&brackets[1..], group.span_close());
+    }
+
+    fn labels(&mut self, tokens: TokenStream) {
+        let mut space = false;
+        for token in tokens {
+            if space && !is_punct(&token, ',') && !is_punct(&token, ';') {
+                self.text.push(' ');
+            }
+            space = !is_punct(&token, '-');
+            match &token {
+                TokenTree::Group(group) if group.delimiter() == Delimiter::None => {
+                    self.labels(group.stream())
+                }
+                _ => self.push(token.to_string().trim_start_matches("r#"), token.span()),
+            }
+        }
+    }
+
+    fn host(&mut self, tokens: &[TokenTree]) {
+        let stream: TokenStream = tokens.iter().cloned().collect();
+        let is_pure = is_pure(stream.clone());
+        let written = display_name(&stream);
+        // Two calls that read alike may give different values, so each is an operand of its own.
+        let is_another = |host: &Host| !is_pure || host.tokens.to_string() != stream.to_string();
+        let (mut name, mut count) = (written.clone(), 1);
+        while self.hosts.get(&name).is_some_and(is_another) {
+            count += 1;
+            name = format!("{written} #{count}");
+        }
+        let is_word =
+            name.chars().all(|c| c.is_alphanumeric() || c == '_') && !name.starts_with(char::is_numeric);
+        self.push(
+            &if is_word { name.clone() } else { format!("`{name}`") },
+            tokens.first().map_or_else(Span::call_site, TokenTree::span),
+        );
+        self.hosts.entry(name).or_insert(Host { tokens: stream, is_pure });
+    }
+}
+
+/// The expression on one line, spaced as people write it.
+fn display_name(tokens: &TokenStream) -> String {
+    let text = tokens.to_string().replace('`', "'").split_whitespace().collect::<Vec<_>>().join(" ");
+    let tight = [" [", " (", " .", ". ", " ::", ":: ", " ?", " !"];
+    tensorhlo_grammar::normalize(&tight.iter().fold(text, |text, part| text.replace(part, part.trim())))
+}
+
+fn is_punct(token: &TokenTree, character: char) -> bool {
+    matches!(token, TokenTree::Punct(punct) if punct.as_char() == character)
+}
+
+/// The operator of the notation that `tokens` start with.
+fn operator(tokens: &[TokenTree]) -> Option<&'static str> {
+    let starts_with = |operator: &&str| {
+        operator.len() <= tokens.len() && operator.chars().zip(tokens).all(|(c, token)| is_punct(token, c))
+    };
+    [":=", "+=", "-=", "=", "+", "-", "*", "/", ";", ","].into_iter().find(starts_with)
+}
+
+/// How many tokens come before the next operator. Generic arguments, as in `f::<A, B>`, hold no operators.
+fn operand_len(tokens: &[TokenTree]) -> usize {
+    if matches!(tokens.first(), Some(TokenTree::Ident(word)) if word == "return") {
+        return 0;
+    }
+    let mut depth = 0;
+    for (i, token) in tokens.iter().enumerate() {
+        let follows_path = i > 1
+            && matches!(&tokens[i - 2], TokenTree::Punct(p) if p.as_char() == ':' && p.spacing() == Spacing::Joint);
+        if is_punct(token, '<') && (depth > 0 || follows_path) {
+            depth += 1;
+        } else if is_punct(token, '>') && depth > 0 {
+            depth -= 1;
+        } else if depth == 0 && operator(&tokens[i..]).is_some() {
+            return i;
+        }
+    }
+    tokens.len()
+}
+
+/// A number that the notation reads as Rust does, or an imaginary one. Others, like `0xff` and `2f32`, go to Rust.
+fn is_plain_number(text: &str) -> bool {
+    text.trim_end_matches("im").replace('_', "").parse::<f64>().is_ok()
+}
+
+/// True for paths, fields and indexing with plain arithmetic.
+fn is_pure(tokens: TokenStream) -> bool {
+    let mut follows_operand = false;
+    tokens.into_iter().all(|token| {
+        let callable = std::mem::replace(
+            &mut follows_operand,
+            !matches!(&token, TokenTree::Punct(p) if !"!>?".contains(p.as_char())),
+        );
+        match &token {
+            TokenTree::Group(group) => {
+                !(callable && group.delimiter() == Delimiter::Parenthesis) && is_pure(group.stream())
+            }
+            _ => !is_punct(&token, '=') && !is_punct(&token, '!'),
+        }
+    })
+}

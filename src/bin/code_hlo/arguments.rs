@@ -1,0 +1,134 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::{Parser, ValueEnum};
+
+use crate::Failure;
+
+const USAGE: &str = "code_hlo       SOURCE OPERAND...  [--emit FORM]            print the module
+       code_hlo run   SOURCE OPERAND...  [-o OUT.npy|OUT.npz]     run it
+       code_hlo plan  SOURCE OPERAND...  [--json]                 show order, cost and memory
+       code_hlo bench SOURCE OPERAND...  [--json]                 time it";
+
+const FORMS: &str = "\
+SOURCE   'C[i,j] := A[i,k]*B[k,j]'  |  -f program.tensor  |  --einsum=ik,kj->ij
+OPERAND  A=f64[5,5]  |  A=a.npy  |  alpha=2.5  |  data.npz (binds its arrays by name)
+         With --einsum they come in order and without names. A bare type gets random data.
+         The types are f16 bf16 f32 f64 c64 c128 i32 i64.";
+
+/// Compiles tensor index notation to StableHLO, and runs it.
+#[derive(Parser)]
+#[command(name = "code_hlo", version, override_usage = USAGE, after_help = FORMS, arg_required_else_help = true)]
+pub struct Flags {
+    /// The command, the source and the operands
+    #[arg(hide = true, allow_negative_numbers = true)]
+    words: Vec<String>,
+    /// Read the program from a file
+    #[arg(short, long, value_name = "FILE", conflicts_with = "einsum")]
+    pub file: Option<PathBuf>,
+    /// Take the program from a NumPy einsum string
+    #[arg(long, value_name = "STRING", allow_hyphen_values = true)]
+    pub einsum: Option<String>,
+    /// What to print [default: stablehlo]
+    #[arg(long, value_name = "FORM")]
+    pub emit: Option<Emit>,
+    /// Write the results to a file instead of printing them
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Report as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Plain StableHLO, or calls into the CPU kernels [default: portable to print, cpu to run]
+    #[arg(long)]
+    pub target: Option<Target>,
+    /// Where to run
+    #[arg(long, default_value = "cpu")]
+    device: Device,
+    /// The contraction order in opt_einsum's format, such as '[[0,1],[0,1]]'
+    #[arg(long)]
+    pub path: Option<Path>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Command {
+    Print,
+    Run,
+    Plan,
+    Bench,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Emit {
+    Stablehlo,
+    Generic,
+    Ir,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Target {
+    Portable,
+    Cpu,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Device {
+    Cpu,
+}
+
+#[derive(Clone)]
+pub struct Path(pub Vec<Vec<usize>>);
+
+pub struct Job {
+    pub command: Command,
+    /// Empty if a flag gives the program.
+    pub source: String,
+    pub operands: Vec<String>,
+    pub flags: Flags,
+}
+
+/// The command is a plain word rather than a clap subcommand, so that options may also come before it.
+pub fn parse() -> Result<Job, Failure> {
+    let mut flags = Flags::parse();
+    let mut words = std::mem::take(&mut flags.words).into_iter().peekable();
+    let named = [("run", Command::Run), ("plan", Command::Plan), ("bench", Command::Bench)];
+    let command = named
+        .into_iter()
+        .find(|(name, _)| words.next_if_eq(name).is_some())
+        .map_or(Command::Print, |(_, c)| c);
+    let misplaced = [
+        (flags.emit.is_some() && command != Command::Print, "--emit is for printing, without a command"),
+        (flags.output.is_some() && command != Command::Run, "-o goes with `run`"),
+        (
+            flags.json && !matches!(command, Command::Plan | Command::Bench),
+            "--json goes with `plan` and `bench`",
+        ),
+    ];
+    if let Some((_, rule)) = misplaced.into_iter().find(|(broken, _)| *broken) {
+        return Err(Failure::Usage(rule.into()));
+    }
+    let source =
+        if flags.file.is_some() || flags.einsum.is_some() { Some(String::new()) } else { words.next() };
+    let source = source.ok_or_else(|| Failure::Usage(format!("there is no program\n\n{FORMS}")))?;
+    Ok(Job { command, source, operands: words.collect(), flags })
+}
+
+impl From<Target> for tensorhlo::Target {
+    fn from(target: Target) -> Self {
+        match target {
+            Target::Portable => Self::Portable,
+            Target::Cpu => Self::Cpu,
+        }
+    }
+}
+
+impl FromStr for Path {
+    type Err = &'static str;
+
+    /// Takes JSON, and also a list of tuples as Python prints it.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let json = text.replace(",)", ")").replace('(', "[").replace(')', "]");
+        serde_json::from_str(&json).map(Self).map_err(|_| "a path is a list of steps, such as [[0,1],[0,1]]")
+    }
+}

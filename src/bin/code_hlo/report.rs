@@ -1,0 +1,83 @@
+//! What the commands print and write.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::json;
+use tensorhlo::{Cost, Program, Tensor};
+
+use crate::Failure;
+use crate::bench::Timing;
+use crate::operands::has_extension;
+
+/// Where the results of `run` go.
+pub enum Destination<'a> {
+    Printed,
+    Npy(&'a Path),
+    Npz(&'a Path),
+}
+
+impl<'a> Destination<'a> {
+    /// Finds what is wrong with `-o` before the work is done, rather than after.
+    pub fn new(path: Option<&'a Path>, program: &Program) -> Result<Self, Failure> {
+        let Some(path) = path else { return Ok(Self::Printed) };
+        if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+            folder.metadata().map_err(|cause| tensorhlo::Error::File { path: folder.into(), cause })?;
+        }
+        match program.results().len() {
+            _ if has_extension(path, "npz") => Ok(Self::Npz(path)),
+            1 if has_extension(path, "npy") => Ok(Self::Npy(path)),
+            1 => Err(Failure::Usage(format!("the output file {} must end in .npy or .npz", path.display()))),
+            count => Err(Failure::Usage(format!(
+                "the program has {count} results, so the output file must be an .npz"
+            ))),
+        }
+    }
+
+    pub fn write(self, program: &Program, results: &[Tensor], out: &mut impl Write) -> Result<(), Failure> {
+        let named = program.results().map(|(name, _)| name).zip(results);
+        match self {
+            Self::Npy(path) => results[0].write_npy(path)?,
+            Self::Npz(path) => tensorhlo::write_npz(path, named)?,
+            Self::Printed => {
+                for (name, tensor) in named {
+                    if results.len() > 1 {
+                        write!(out, "{name} ={}", if tensor.shape().len() > 1 { '\n' } else { ' ' })?;
+                    }
+                    // Only a person gets a large result abridged.
+                    if io::stdout().is_terminal() {
+                        writeln!(out, "{tensor}")
+                    } else {
+                        writeln!(out, "{tensor:#}")
+                    }?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn plan(cost: &Cost, json: bool, out: &mut impl Write) -> io::Result<()> {
+    if !json {
+        return write!(out, "{cost}");
+    }
+    let peak = cost.peak_bytes;
+    let report = json!({
+        "path": cost.paths.iter().rev().max_by_key(|path| path.len()).unwrap_or(&vec![vec![0]]),
+        "log10_cost": cost.multiply_adds().max(1.0).log10(),
+        "peak_bytes": if peak < u64::MAX as f64 { json!(peak as u64) } else { json!(peak) },
+        "slices": 1,
+    });
+    writeln!(out, "{report}")
+}
+
+pub fn timing(timing: &Timing, cost: &Cost, json: bool, out: &mut impl Write) -> io::Result<()> {
+    let Timing { first_call, median } = *timing;
+    if json {
+        return writeln!(out, "{}", json!({ "median_s": median, "first_call_s": first_call }));
+    }
+    writeln!(out, "median      {:.3?}", Duration::from_secs_f64(median))?;
+    writeln!(out, "first call  {:.3?}", Duration::from_secs_f64(first_call))?;
+    writeln!(out, "rate        {:.3e} multiply-adds per second", cost.multiply_adds() / median)
+}

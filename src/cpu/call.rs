@@ -1,0 +1,175 @@
+//! What a kernel is asked to do: a nest of loops over strided arrays.
+
+use crate::ir::Function;
+use crate::types::{Number, c128};
+
+/// Positions in [`Axis::strides`] and [`Call::offsets`].
+pub(crate) const OUT: usize = 0;
+pub(crate) const LHS: usize = 1;
+pub(crate) const RHS: usize = 2;
+
+/// `out[…] = α · operation(lhs[…], rhs[…])`, summed over the axes along which `out` does not move.
+///
+/// The buffers that it reads are `lhs`, then `rhs` if there is one, then the scale if there is one.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Call {
+    pub operation: Operation,
+    pub axes: Vec<Axis>,
+    /// Where the loops start in each buffer, in elements.
+    pub offsets: [usize; 3],
+    pub conj: [bool; 2],
+    /// α is this, times the scale.
+    pub coefficient: Number,
+    pub scaling: Scaling,
+    /// Add to `out`, instead of replacing it.
+    pub accumulate: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operation {
+    /// `lhs` itself: a permutation, a diagonal or a trace.
+    Permute,
+    /// `lhs · rhs`
+    Contract,
+    /// `lhs`, from another element type. This and `Map` take one axis, and ignore α, `conj` and `accumulate`.
+    Convert,
+    Map(Function),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scaling {
+    None,
+    Plain,
+    /// A scale of 0 gives 0 whatever the operands hold.
+    StrongZero,
+}
+
+/// One loop. A stride of 0 means that the buffer does not have this axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Axis {
+    pub extent: usize,
+    pub strides: [usize; 3],
+}
+
+impl Axis {
+    pub const SINGLE: Self = Self { extent: 1, strides: [0; 3] };
+}
+
+/// The same loops with as few axes as possible, innermost first. None may be empty.
+pub(crate) fn simplify(axes: &[Axis]) -> Vec<Axis> {
+    let mut rest: Vec<Axis> = axes.iter().copied().filter(|axis| axis.extent != 1).collect();
+    rest.sort_by_key(|axis| axis.strides);
+    let mut merged = Vec::<Axis>::new();
+    for axis in rest {
+        match merged
+            .iter_mut()
+            .find(|inner| inner.strides.map(|stride| stride * inner.extent) == axis.strides)
+        {
+            Some(inner) => inner.extent *= axis.extent,
+            None => merged.push(axis),
+        }
+    }
+    merged
+}
+
+impl Operation {
+    fn all() -> impl Iterator<Item = Self> {
+        [Self::Permute, Self::Contract, Self::Convert].into_iter().chain(Function::ALL.map(Self::Map))
+    }
+
+    fn target(self) -> String {
+        let name = match self {
+            Self::Permute => "permute",
+            Self::Contract => "contract",
+            Self::Convert => "convert",
+            Self::Map(function) => function.name(),
+        };
+        format!("tensorhlo.{name}")
+    }
+
+    pub fn arity(self) -> usize {
+        match self {
+            Self::Permute | Self::Convert => 1,
+            Self::Contract => 2,
+            Self::Map(function) => function.arity(),
+        }
+    }
+}
+
+impl Call {
+    /// A call with α = 1 that replaces its result.
+    pub fn new(operation: Operation, axes: &[Axis]) -> Self {
+        let (coefficient, scaling) = (Number::ONE, Scaling::None);
+        Self {
+            operation,
+            axes: simplify(axes),
+            offsets: [0; 3],
+            conj: [false; 2],
+            coefficient,
+            scaling,
+            accumulate: false,
+        }
+    }
+
+    /// The name of every custom call.
+    pub fn targets() -> impl Iterator<Item = String> {
+        Operation::all().map(Operation::target)
+    }
+
+    pub fn target(&self) -> String {
+        self.operation.target()
+    }
+
+    /// The attributes of the custom call. Those that are all zero are left out.
+    pub fn encode(&self) -> Vec<(&'static str, Vec<i64>)> {
+        let column =
+            |get: &dyn Fn(&Axis) -> usize| self.axes.iter().rev().map(|axis| get(axis) as i64).collect();
+        let mut attributes = vec![
+            ("extents", column(&|axis| axis.extent)),
+            ("out", column(&|axis| axis.strides[OUT])),
+            ("lhs", column(&|axis| axis.strides[LHS])),
+            ("rhs", column(&|axis| axis.strides[RHS])),
+            ("offsets", self.offsets.map(|offset| offset as i64).into()),
+            ("conj", self.conj.map(i64::from).into()),
+            (
+                "coefficient",
+                if self.coefficient.is(1) { Vec::new() } else { self.coefficient.to_bits().into() },
+            ),
+            ("scaling", vec![self.scaling as i64]),
+            ("accumulate", vec![self.accumulate.into()]),
+        ];
+        attributes.retain(|(name, values)| {
+            values.iter().any(|value| *value != 0) || (*name == "coefficient" && !values.is_empty())
+        });
+        attributes.push((
+            "operation",
+            Vec::from_iter(Operation::all().position(|o| o == self.operation).map(|n| n as i64)),
+        ));
+        attributes
+    }
+
+    /// The inverse of [`Call::encode`].
+    pub fn decode(attributes: &[(&str, &[i64])]) -> Option<Self> {
+        let list = |name: &str| {
+            attributes.iter().find(|(key, _)| *key == name).map_or(&[][..], |(_, values)| values)
+        };
+        let get = |name: &str, index: usize| list(name).get(index).map_or(0, |value| *value as usize);
+        let axis =
+            |i| Axis { extent: get("extents", i), strides: ["out", "lhs", "rhs"].map(|name| get(name, i)) };
+        let real = |bits: i64| f64::from_bits(bits as u64);
+        Some(Self {
+            operation: Operation::all().nth(get("operation", 0))?,
+            axes: (0..list("extents").len()).rev().map(axis).collect(),
+            offsets: [OUT, LHS, RHS].map(|buffer| get("offsets", buffer)),
+            conj: [0, 1].map(|operand| get("conj", operand) != 0),
+            coefficient: match *list("coefficient") {
+                [0, n, _] => Number::Integer(n),
+                [1, x, _] => Number::Real(real(x)),
+                [2, re, im] => Number::Complex(c128::new(real(re), real(im))),
+                _ => Number::ONE,
+            },
+            scaling: *[Scaling::None, Scaling::Plain, Scaling::StrongZero].get(get("scaling", 0))?,
+            accumulate: get("accumulate", 0) != 0,
+        })
+    }
+}

@@ -1,0 +1,226 @@
+//! The kernels. Each is prepared once for a [`Call`], and then run on raw buffers.
+
+#![allow(unsafe_code)]
+
+mod copy;
+mod elementwise;
+mod loops;
+mod matmul;
+mod scalar;
+mod subnormals;
+mod threads;
+mod tiles;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use self::copy::Copy;
+use self::loops::Loops;
+pub(super) use self::matmul::Matmul;
+use self::scalar::Scalar;
+use super::call::{Axis, Call, LHS, OUT, Operation, RHS, Scaling};
+use super::memory::Buffer;
+use crate::Error;
+use crate::pjrt::RawBuffer;
+use crate::types::{DType, Dims, Kind, row_major, with_element};
+
+/// A call whose method has been chosen, and whose loops are known to stay inside its buffers.
+pub(super) struct Kernel {
+    call: Call,
+    method: Method,
+    dtype: DType,
+}
+
+enum Method {
+    /// The result has no elements.
+    Nothing,
+    Elementwise {
+        from: DType,
+    },
+    Copy(Copy),
+    Matmul(Matmul),
+    Loops(Loops),
+}
+
+/// The buffers and scalars of one run of a kernel.
+#[derive(Clone, Copy)]
+struct Operands<T> {
+    out: *mut T,
+    lhs: *const T,
+    rhs: *const T,
+    conj: [bool; 2],
+    alpha: T,
+    accumulate: bool,
+}
+
+// SAFETY: the threads of a kernel write disjoint parts of `out`, and only read the rest.
+unsafe impl<T: Sync> Sync for Operands<T> {}
+
+impl<T: Scalar> Operands<T> {
+    #[inline(always)]
+    fn offset(self, by: [usize; 3]) -> Self {
+        let (out, lhs, rhs) =
+            (self.out.wrapping_add(by[OUT]), self.lhs.wrapping_add(by[LHS]), self.rhs.wrapping_add(by[RHS]));
+        Self { out, lhs, rhs, ..self }
+    }
+}
+
+impl Kernel {
+    /// `reads` and `write` give the element type and length of each buffer.
+    pub fn new(call: &Call, reads: &[(DType, usize)], write: (DType, usize)) -> Result<Self, String> {
+        let (dtype, axes) = (write.0, &call.axes[..]);
+        let method = match call.operation {
+            _ if axes.iter().any(|axis| axis.extent == 0) => Method::Nothing,
+            _ if !stays_inside(call, reads, write) => {
+                return Err(format!("{} does not fit its buffers", call.target()));
+            }
+            Operation::Convert | Operation::Map(_) => Method::Elementwise { from: reads[0].0 },
+            Operation::Permute if axes.iter().all(|axis| axis.strides[OUT] != 0) => {
+                Method::Copy(Copy::new(axes, dtype.size()))
+            }
+            Operation::Contract if dtype.kind() != Kind::Integer && Matmul::pays(axes) => {
+                Method::Matmul(Matmul::new(axes))
+            }
+            Operation::Permute | Operation::Contract => {
+                Method::Loops(Loops::new(axes, call.operation.arity()))
+            }
+        };
+        Ok(Self { call: call.clone(), method, dtype })
+    }
+
+    /// # Safety
+    /// The buffers are those described to [`Kernel::new`], aligned, and `write` overlaps none of `reads`.
+    pub unsafe fn run(&self, reads: [*const u8; 3], write: *mut u8) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match self.method {
+                Method::Nothing => {}
+                Method::Elementwise { from } => elementwise::run(&self.call, from, self.dtype, reads, write),
+                _ => {
+                    with_element!(self.dtype, T => self.run_as::<T>(reads.map(<*const u8>::cast), write.cast()))
+                }
+            }
+        }
+    }
+
+    unsafe fn run_as<T: Scalar>(&self, reads: [*const T; 3], out: *mut T) {
+        let Call { operation, conj, coefficient, scaling, accumulate, offsets, .. } = self.call;
+        let mut alpha = T::from_number(coefficient);
+        let mut vanishes = false;
+        if scaling != Scaling::None {
+            // SAFETY: the scale follows the operands, and has an element.
+            let scale = unsafe { *reads[operation.arity()] };
+            alpha = if coefficient.is(1) { scale } else { alpha.times(scale) };
+            vanishes = scaling == Scaling::StrongZero && scale == T::ZERO;
+        }
+        let operands =
+            Operands { out, lhs: reads[0], rhs: reads[1], conj, alpha, accumulate }.offset(offsets);
+        // SAFETY: `stays_inside` has checked the loops against the buffers.
+        unsafe {
+            match &self.method {
+                _ if vanishes && accumulate => {}
+                _ if vanishes => {
+                    let open = self.call.axes.iter().filter(|axis| axis.strides[OUT] != 0);
+                    let axes: Vec<Axis> =
+                        open.map(|axis| Axis { strides: [axis.strides[OUT], 0, 0], ..*axis }).collect();
+                    Copy::new(&axes, size_of::<T>()).run(Operands { lhs: &T::ZERO, ..operands });
+                }
+                Method::Copy(copy) => copy.run(operands),
+                Method::Matmul(matmul) => matmul.run(operands),
+                Method::Loops(loops) => loops.run(operands),
+                Method::Nothing | Method::Elementwise { .. } => {}
+            }
+        }
+    }
+}
+
+/// True if the call has the buffers it needs, of the right types, and every index falls inside them.
+fn stays_inside(call: &Call, reads: &[(DType, usize)], write: (DType, usize)) -> bool {
+    let arity = call.operation.arity();
+    let last = |buffer: usize| {
+        let reach = |sum: usize, axis: &Axis| {
+            sum.saturating_add(axis.strides[buffer].saturating_mul(axis.extent - 1))
+        };
+        call.axes.iter().fold(call.offsets[buffer], reach)
+    };
+    let is_elementwise = matches!(call.operation, Operation::Convert | Operation::Map(_));
+    reads.len() == arity + usize::from(call.scaling != Scaling::None)
+        && reads
+            .iter()
+            .all(|(dtype, len)| *len > 0 && (*dtype == write.0 || call.operation == Operation::Convert))
+        && (0..arity).all(|operand| last(LHS + operand) < reads[operand].1)
+        && last(OUT) < write.1
+        && (!is_elementwise || call.axes.len() <= 1)
+}
+
+/// Runs kernels with subnormals kept, and turns a panic into an error.
+pub(crate) fn guarded<R>(work: impl FnOnce() -> R) -> Result<R, String> {
+    let _mode = subnormals::keep();
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        format!("a kernel failed: {}", text.unwrap_or("no reason given"))
+    })
+}
+
+/// Serves one of XLA's custom calls.
+pub(crate) fn run_call(
+    attributes: &[(&str, &[i64])],
+    reads: &[RawBuffer],
+    write: &RawBuffer,
+) -> Result<(), String> {
+    guarded(|| {
+        let call = Call::decode(attributes).ok_or("a custom call has unknown attributes")?;
+        // An operand beyond those that the call reads is the result's old value, in the result's own memory.
+        let reads =
+            &reads[..reads.len().min(call.operation.arity() + usize::from(call.scaling != Scaling::None))];
+        let room = |buffer: &RawBuffer| (buffer.dtype, buffer.len);
+        let kernel = Kernel::new(&call, &Vec::from_iter(reads.iter().map(room)), room(write))?;
+        let pointers =
+            [0, 1, 2].map(|i| reads.get(i).map_or(std::ptr::null(), |buffer| buffer.data.cast_const()));
+        // SAFETY: XLA lends buffers of the stated types and sizes for the call, and no other aliases the result.
+        unsafe { kernel.run(pointers, write.data) };
+        Ok(())
+    })?
+}
+
+/// Copies the elements of `data` at `strides` into a row-major buffer.
+pub(crate) fn permute(
+    data: &[u8],
+    dtype: DType,
+    shape: &[usize],
+    strides: &[usize],
+) -> crate::Result<Buffer> {
+    let (len, dense): (usize, Dims) = (shape.iter().product(), row_major(shape));
+    let axis = |i: usize| Axis { extent: shape[i], strides: [dense[i], strides[i], 0] };
+    let call = Call::new(Operation::Permute, &Vec::from_iter((0..shape.len()).map(axis)));
+    let kernel =
+        Kernel::new(&call, &[(dtype, data.len() / dtype.size())], (dtype, len)).map_err(Error::Execution)?;
+    assert!(data.as_ptr().addr().is_multiple_of(dtype.real().size()));
+    let mut out = Buffer::new(len * dtype.size())?;
+    // SAFETY: the kernel was prepared for these two buffers, and `out` is new.
+    guarded(|| unsafe { kernel.run([data.as_ptr(); 3], out.as_mut_ptr()) }).map_err(Error::Execution)?;
+    Ok(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_on_any_thread_becomes_an_error() {
+        for failing in [0, 63] {
+            let fault =
+                guarded(|| threads::split(64, f64::MAX, &|tasks| assert!(!tasks.contains(&failing), "boom")));
+            assert_eq!(fault.unwrap_err(), "a kernel failed: boom");
+        }
+    }
+
+    #[test]
+    fn a_call_that_would_leave_its_buffers_is_refused() {
+        let call = Call::new(Operation::Permute, &[Axis { extent: 4, strides: [1, 2, 0] }]);
+        assert!(Kernel::new(&call, &[(DType::F64, 7)], (DType::F64, 4)).is_ok());
+        assert!(Kernel::new(&call, &[(DType::F64, 6)], (DType::F64, 4)).is_err());
+        assert!(Kernel::new(&call, &[(DType::F64, 7)], (DType::F64, 3)).is_err());
+        assert!(Kernel::new(&call, &[(DType::F32, 7)], (DType::F64, 4)).is_err());
+    }
+}

@@ -1,0 +1,107 @@
+//! Host memory: aligned buffers, and a bounded pool of the large ones.
+//!
+//! A fresh page costs more than the arithmetic done on it, so large buffers are kept for the next call.
+
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use crate::{Error, Result, error};
+
+/// A cache line, and what PJRT needs in order to borrow memory without a copy.
+pub(crate) const ALIGNMENT: usize = 64;
+
+/// Below this size the allocator does as well as the pool.
+const POOLED_FROM: usize = 16 << 10;
+const POOL_BYTES: usize = 1 << 30;
+const POOL_BLOCKS: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Oldest first.
+static POOL: Mutex<VecDeque<Vec<u8>>> = Mutex::new(VecDeque::new());
+
+/// Aligned bytes.
+pub(crate) struct Buffer {
+    block: Vec<u8>,
+    start: usize,
+    len: usize,
+}
+
+impl Buffer {
+    /// `len` bytes with any contents.
+    pub fn new(len: usize) -> Result<Self> {
+        let needed = len + ALIGNMENT;
+        let block = if needed < POOLED_FROM { vec![0; needed] } else { large_block(needed)? };
+        Ok(Self { start: block.as_ptr().align_offset(ALIGNMENT), block, len })
+    }
+}
+
+fn pool() -> MutexGuard<'static, VecDeque<Vec<u8>>> {
+    POOL.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn large_block(len: usize) -> Result<Vec<u8>> {
+    {
+        let mut pool = pool();
+        let fits =
+            pool.iter().enumerate().rev().filter(|(_, block)| (len..=len + len / 2).contains(&block.len()));
+        if let Some(block) =
+            fits.min_by_key(|(_, block)| block.len()).map(|(at, _)| at).and_then(|at| pool.remove(at))
+        {
+            return Ok(block);
+        }
+    }
+    let block = bytemuck::try_zeroed_vec::<u8>(len).or_else(|()| {
+        pool().clear();
+        bytemuck::try_zeroed_vec(len)
+    });
+    let mut block = block.map_err(|()| {
+        Error::Memory(format!("out of memory: could not allocate {}", error::bytes(len as f64)))
+    })?;
+    let skip = block.as_ptr().align_offset(HUGE_PAGE);
+    #[cfg(target_os = "linux")]
+    if let Some(pages) = block.get_mut(skip..).filter(|pages| pages.len() >= HUGE_PAGE) {
+        // SAFETY: the range is ours, and this advice leaves its contents alone. If it fails, pages stay small.
+        unsafe {
+            libc::madvise(pages.as_mut_ptr().cast(), pages.len() / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE)
+        };
+    }
+    Ok(block)
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if (POOLED_FROM..=POOL_BYTES).contains(&self.block.len()) {
+            let mut pool = pool();
+            pool.push_back(std::mem::take(&mut self.block));
+            while pool.len() > POOL_BLOCKS || pool.iter().map(Vec::len).sum::<usize>() > POOL_BYTES {
+                pool.pop_front();
+            }
+        }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.block[self.start..][..self.len]
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.block[self.start..][..self.len]
+    }
+}
+
+/// The bytes of memory in this machine.
+pub(crate) fn physical_memory() -> f64 {
+    // SAFETY: `sysconf` has no preconditions.
+    static BYTES: LazyLock<f64> = LazyLock::new(|| unsafe {
+        libc::sysconf(libc::_SC_PHYS_PAGES) as f64 * libc::sysconf(libc::_SC_PAGESIZE) as f64
+    });
+    *BYTES
+}

@@ -1,0 +1,19 @@
+//! The CPU target: a program as a list of kernel calls, and the kernels.
+//!
+//! A [`Plan`] runs in two ways, with the same kernels and so the same results: as a plain loop ([`Direct`]),
+//! or as a StableHLO module of custom calls, which XLA hands back to [`run_call`].
+
+mod call;
+mod direct;
+mod kernels;
+mod layout;
+mod memory;
+mod plan;
+
+pub(crate) use call::Call;
+pub(crate) use direct::Direct;
+#[cfg(test)]
+pub(crate) use kernels::guarded;
+pub(crate) use kernels::{permute, run_call};
+pub(crate) use memory::{Buffer, physical_memory};
+pub(crate) use plan::{Plan, Slot, Source};

@@ -1,0 +1,244 @@
+//! Expressions. Scalars and conjugations are carried along unapplied, so that a sum becomes one `add`.
+
+use std::collections::BTreeMap;
+
+use tensorhlo_grammar::{Diagnostic, Expr, ExprKind, Indices, LabelId, Literal, Name, Span, Statement};
+
+use super::statement::{Result, Scope};
+use crate::ir::{Builder, Factor, Function, Scale, Term, Value};
+use crate::types::{DType, Kind, Number, Type, c128};
+
+/// Lowers the right side of one statement.
+pub(super) struct Lowering<'s, 'a> {
+    pub scope: &'s mut Scope<'a>,
+    pub statement: &'a Statement,
+    /// Every operand is converted to this type, or to its complex form.
+    pub precision: DType,
+}
+
+/// `coefficient * scale * tensor`, where the tensor carries the statement's labels.
+#[derive(Clone)]
+pub(super) struct Scaled<'a> {
+    pub coefficient: Number,
+    pub scale: Option<Value>,
+    pub tensor: Option<Factor>,
+    pub legs: Legs<'a>,
+    /// The tensor is the old value of the statement's target.
+    pub is_target: bool,
+}
+
+pub(super) type Legs<'a> = BTreeMap<LabelId, Leg<'a>>;
+
+/// What a label stands for, and the operand that says so.
+#[derive(Clone)]
+pub(super) struct Leg<'a> {
+    pub extent: usize,
+    owner: &'a str,
+    span: Span,
+}
+
+impl Scaled<'_> {
+    pub fn literal(coefficient: Number) -> Self {
+        Self { coefficient, scale: None, tensor: None, legs: Legs::new(), is_target: false }
+    }
+
+    pub fn as_literal(&self) -> Option<Number> {
+        (self.scale.is_none() && self.tensor.is_none()).then_some(self.coefficient)
+    }
+
+    pub fn negate(&mut self) {
+        self.coefficient = -self.coefficient;
+    }
+
+    fn open(&self) -> Vec<LabelId> {
+        self.legs.keys().copied().collect()
+    }
+}
+
+impl<'a> Lowering<'_, 'a> {
+    pub fn builder(&mut self) -> &mut Builder {
+        &mut self.scope.builder
+    }
+
+    /// The value of `expr`, with exactly its open labels.
+    pub fn expr(&mut self, expr: &'a Expr) -> Result<Scaled<'a>> {
+        let mut result = match &expr.kind {
+            ExprKind::Literal(literal) => Scaled::literal(match *literal {
+                Literal::Integer(n) if self.precision.kind() == Kind::Integer => Number::Integer(n),
+                Literal::Integer(n) => Number::Real(n as f64),
+                Literal::Real(x) => Number::Real(x),
+                Literal::ImaginaryUnit => Number::Complex(c128::I),
+            }),
+            ExprKind::Scalar(name) => self.operand(name, None)?,
+            ExprKind::Tensor(name, indices) => self.operand(name, Some(indices))?,
+            ExprKind::Conj(inner) => self.expr(inner).map(|inner| self.conj(inner))?,
+            ExprKind::Negate(inner) => {
+                let mut inner = self.expr(inner)?;
+                inner.negate();
+                inner
+            }
+            ExprKind::Reciprocal(inner) => {
+                let divisor = self.expr(inner)?;
+                self.divide(Number::ONE, divisor, &inner.span)?
+            }
+            ExprKind::Product(factors) => self.product(factors, &expr.open)?,
+            ExprKind::Sum(_) => self.terms(expr).and_then(|terms| self.sum(terms))?,
+            ExprKind::SumOver(_, body) => self.expr(body)?,
+        };
+        result.legs.retain(|id, _| expr.open.binary_search_by_key(id, |label| label.id).is_ok());
+        let open = result.open();
+        result.tensor = result.tensor.map(|tensor| self.builder().reduce(tensor, &open));
+        Ok(result)
+    }
+
+    /// The terms of a sum, or the expression as its only term.
+    pub fn terms(&mut self, expr: &'a Expr) -> Result<Vec<Scaled<'a>>> {
+        match &expr.kind {
+            ExprKind::Sum(terms) => terms.iter().map(|term| self.expr(term)).collect(),
+            _ => Ok(vec![self.expr(expr)?]),
+        }
+    }
+
+    pub fn operand(&mut self, name: &'a Name, indices: Option<&Indices>) -> Result<Scaled<'a>> {
+        let value = self.scope.lookup(name)?.value;
+        let ty = self.builder().ty(value).clone();
+        let labels = indices.map_or(&[][..], |indices| &indices.labels);
+        if labels.len() != ty.rank() {
+            let plural = if labels.len() == 1 { "" } else { "s" };
+            let message =
+                format!("`{}` has rank {}, but {} label{plural}", name.text, ty.rank(), labels.len());
+            let span = indices.map_or(&name.span, |indices| &indices.span);
+            return Err(Diagnostic::new(message).note(span, format!("`{}` is {ty}", name.text)));
+        }
+        let mut operand = Scaled::literal(Number::ONE);
+        for (label, &extent) in labels.iter().zip(&ty.shape) {
+            self.join_leg(
+                &mut operand.legs,
+                label.id,
+                &Leg { extent, owner: &name.text, span: label.span.clone() },
+            )?;
+        }
+        let dtype = if ty.dtype.is_complex() { self.precision.raise(Kind::Complex) } else { self.precision };
+        let value = self.builder().convert(value, dtype);
+        operand.is_target = name.text == self.statement.target.text;
+        if indices.is_some() || operand.is_target {
+            operand.tensor =
+                Some(Factor { value, labels: labels.iter().map(|label| label.id).collect(), conj: false });
+        } else {
+            operand.scale = Some(value);
+        }
+        Ok(operand)
+    }
+
+    /// The legs of all `parts`, which must agree where they share a label.
+    pub fn common_legs<'p>(&self, parts: impl IntoIterator<Item = &'p Scaled<'a>>) -> Result<Legs<'a>>
+    where
+        'a: 'p,
+    {
+        let mut legs = Legs::new();
+        for (id, leg) in parts.into_iter().flat_map(|part| &part.legs) {
+            self.join_leg(&mut legs, *id, leg)?;
+        }
+        Ok(legs)
+    }
+
+    fn join_leg(&self, legs: &mut Legs<'a>, id: LabelId, leg: &Leg<'a>) -> Result<()> {
+        let first = legs.entry(id).or_insert_with(|| leg.clone());
+        if first.extent == leg.extent {
+            return Ok(());
+        }
+        let size = |leg: &Leg| format!("size {} in `{}`", leg.extent, leg.owner);
+        let message =
+            format!("label `{}` has {} but {}", self.statement.label_names[id], size(first), size(leg));
+        let note = |leg: &Leg| format!("size {}", leg.extent);
+        Err(Diagnostic::new(message).note(&leg.span, note(leg)).note(&first.span, note(first)))
+    }
+
+    fn conj(&mut self, mut x: Scaled<'a>) -> Scaled<'a> {
+        x.coefficient = x.coefficient.conj();
+        x.tensor.iter_mut().for_each(|tensor| tensor.conj = !tensor.conj);
+        let conjugate = |value| vec![Factor { conj: true, ..Factor::plain(value, 0) }.into()];
+        x.scale = x.scale.map(|scale| self.builder().add(conjugate(scale), &[]));
+        x
+    }
+
+    /// `numerator / divisor`
+    pub fn divide(&mut self, numerator: Number, mut divisor: Scaled<'a>, span: &Span) -> Result<Scaled<'a>> {
+        if divisor.coefficient.is(0) {
+            return Err(Diagnostic::new("division by zero").at(span));
+        }
+        let mut quotient =
+            Scaled::literal(numerator / std::mem::replace(&mut divisor.coefficient, Number::ONE));
+        if divisor.as_literal().is_none() {
+            let divisor = self.materialize(divisor)?;
+            let ty = self.builder().ty(divisor).clone();
+            let one = self.builder().constant(Number::ONE, ty);
+            quotient.scale = Some(self.builder().map(Function::Divide, &[one, divisor]));
+        }
+        Ok(quotient)
+    }
+
+    pub fn sum(&mut self, mut terms: Vec<Scaled<'a>>) -> Result<Scaled<'a>> {
+        if terms.len() == 1 {
+            return Ok(terms.remove(0));
+        }
+        if let Some(literal) = terms.iter().try_fold(Number::ZERO, |sum, term| Some(sum + term.as_literal()?))
+        {
+            return Ok(Scaled::literal(literal));
+        }
+        let mut sum = Scaled { legs: self.common_legs(&terms)?, ..Scaled::literal(Number::ONE) };
+        let is_scalar = terms.iter().all(|term| term.tensor.is_none());
+        let value = self.add(terms)?;
+        if is_scalar {
+            sum.scale = Some(value);
+        } else {
+            sum.tensor = Some(Factor { value, labels: sum.open().into(), conj: false });
+        }
+        Ok(sum)
+    }
+
+    /// A value whose axes are the open labels, in order.
+    pub fn materialize(&mut self, x: Scaled<'a>) -> Result<Value> {
+        self.add(vec![x])
+    }
+
+    fn add(&mut self, terms: Vec<Scaled<'a>>) -> Result<Value> {
+        let mut dtype = self.precision;
+        for term in &terms {
+            let values = term.scale.into_iter().chain(term.tensor.as_ref().map(|tensor| tensor.value));
+            dtype = values.fold(dtype, |dtype, value| dtype.promote(self.scope.builder.ty(value).dtype));
+            dtype = dtype.raise(term.coefficient.dtype().kind());
+        }
+        let open = terms[0].open();
+        let ty = Type { dtype, shape: terms[0].legs.values().map(|leg| leg.extent).collect() };
+        let mut lowered = Vec::new();
+        // `0 * C` on the right of `C = …` does not read C, which may hold anything.
+        for term in terms.into_iter().filter(|term| !(term.is_target && term.coefficient.is(0))) {
+            lowered.push(self.term(term, dtype)?);
+        }
+        Ok(if lowered.is_empty() {
+            self.builder().constant(Number::ZERO, ty)
+        } else {
+            self.builder().add(lowered, &open)
+        })
+    }
+
+    fn term(&mut self, x: Scaled<'a>, dtype: DType) -> Result<Term> {
+        let Scaled { coefficient, is_target: strong_zero, .. } = x;
+        if !dtype.holds(coefficient) {
+            return Err(Diagnostic::new(format!("{coefficient} does not fit in {dtype}"))
+                .at(&self.statement.value.span));
+        }
+        let builder = self.builder();
+        let scale = x.scale.map(|scale| builder.convert(scale, dtype));
+        Ok(match (x.tensor, scale) {
+            (Some(tensor), _) => Term {
+                coefficient,
+                scale: scale.map(|value| Scale { value, strong_zero }),
+                factor: Factor { value: builder.convert(tensor.value, dtype), ..tensor },
+            },
+            (None, Some(scale)) => Term { coefficient, ..Factor::plain(scale, 0).into() },
+            (None, None) => Factor::plain(builder.constant(coefficient, Type::new(dtype, &[])), 0).into(),
+        })
+    }
+}

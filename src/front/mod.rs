@@ -1,0 +1,115 @@
+//! From source text and operand types to the IR.
+
+mod expression;
+mod product;
+mod statement;
+
+use tensorhlo_grammar::{self as ast, Diagnostic, Einsum};
+
+use crate::ir::Program;
+use crate::types::OperandType;
+use crate::{Error, Result};
+
+/// A parsed program. It becomes a [`Program`] once the types of its operands are known.
+///
+/// ```
+/// use tensorhlo::{Notation, Options, Target, Type};
+///
+/// let notation = Notation::parse("y[i] := A[i,j] * x[j]")?;
+/// let (a, x): (Type, Type) = ("f64[2,3]".parse()?, "f64[3]".parse()?);
+/// let program = notation.program(&[("A", a.into()), ("x", x.into())], &Options::default())?;
+/// assert!(program.stablehlo(Target::Portable)?.to_string().contains("dot_general"));
+/// # Ok::<(), tensorhlo::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Notation {
+    text: String,
+    file: Option<String>,
+    form: Form,
+}
+
+#[derive(Clone, Debug)]
+enum Form {
+    Statements(ast::Program),
+    Einsum(Einsum),
+}
+
+/// Choices that change how a program is computed, but not what it computes.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The contraction order, in opt_einsum's format. It applies to each product of as many tensors as it joins.
+    pub path: Option<Vec<Vec<usize>>>,
+}
+
+/// Which values a program returns.
+#[derive(Clone, Copy)]
+pub(crate) enum Outputs {
+    /// The names after `return`, or else the target of the last statement.
+    Results,
+    /// As `tensor!` needs them: the results that are new, then every operand that was written.
+    ResultsAndUpdates,
+}
+
+impl Notation {
+    /// Parses index notation, such as `C[i,j] := A[i,k] * B[k,j]`.
+    pub fn parse(text: &str) -> Result<Self> {
+        Self::new(text, None, ast::parse(text).map(Form::Statements))
+    }
+
+    /// Parses an einsum string with NumPy's meaning, such as `ik,kj->ij`.
+    pub fn einsum(text: &str) -> Result<Self> {
+        Self::new(text, None, Einsum::parse(text).map(Form::Einsum))
+    }
+
+    /// Parses the index notation in a file, which errors then name.
+    pub fn read(path: impl AsRef<std::path::Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let text = std::fs::read_to_string(path).map_err(|cause| Error::File { path: path.into(), cause })?;
+        Self::new(&text, Some(path.display().to_string()), ast::parse(&text).map(Form::Statements))
+    }
+
+    fn new(text: &str, file: Option<String>, form: Result<Form, Diagnostic>) -> Result<Self> {
+        let form = form.map_err(|fault| Error::Notation(fault.render(text, file.as_deref())))?;
+        Ok(Self { text: text.into(), file, form })
+    }
+
+    /// True if the program takes an operand of this name. An einsum string takes any.
+    pub fn takes(&self, name: &str) -> bool {
+        match &self.form {
+            Form::Statements(program) => {
+                program.operands().iter().any(|o| o.name.text == ast::normalize(name))
+            }
+            Form::Einsum(_) => true,
+        }
+    }
+
+    /// Checks the shapes, orders the products and builds the IR.
+    ///
+    /// The program takes its operands in the order given here. An einsum string matches them by position, and
+    /// uses the names in errors only.
+    pub fn program(&self, operands: &[(&str, OperandType)], options: &Options) -> Result<Program> {
+        self.lower(operands, options, Outputs::Results)
+    }
+
+    pub(crate) fn lower(
+        &self,
+        operands: &[(&str, OperandType)],
+        options: &Options,
+        outputs: Outputs,
+    ) -> Result<Program> {
+        let names: Vec<String> = operands.iter().map(|(name, _)| ast::normalize(name)).collect();
+        let operands: Vec<_> =
+            names.iter().zip(operands).map(|(name, (_, ty))| (name.as_str(), ty)).collect();
+        let lowered = match &self.form {
+            Form::Statements(program) => statement::lower(program, &operands, options, outputs),
+            Form::Einsum(einsum) => {
+                let shapes: Vec<_> = operands.iter().map(|(name, ty)| (*name, ty.shape())).collect();
+                einsum
+                    .program(&shapes)
+                    .and_then(|program| statement::lower(&program, &operands, options, outputs))
+            }
+        };
+        lowered.map_err(|fault| Error::Notation(fault.render(&self.text, self.file.as_deref())))
+    }
+}

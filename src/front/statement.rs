@@ -1,0 +1,153 @@
+//! Statements: what names are bound to, in which type a statement computes, and how it writes its target.
+
+use std::collections::HashMap;
+
+use tensorhlo_grammar::{self as ast, Assign, Diagnostic, ExprKind, Literal, Name, Statement};
+
+use super::expression::{Lowering, Scaled};
+use super::{Options, Outputs};
+use crate::ir::{Builder, Program, Value};
+use crate::order;
+use crate::types::{DType, Kind, OperandType, Type};
+
+pub(super) type Result<T> = std::result::Result<T, Diagnostic>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Binding {
+    pub value: Value,
+    /// A plain number, which has a kind but no precision of its own.
+    pub weak: bool,
+    /// The caller's tensor, rather than one that the program defined.
+    external: bool,
+}
+
+/// The program built so far, and what its names stand for.
+pub(super) struct Scope<'a> {
+    pub builder: Builder,
+    pub options: &'a Options,
+    /// Whether some product has followed [`Options::path`].
+    pub path_used: bool,
+    names: HashMap<&'a str, Binding>,
+    updates: HashMap<&'a str, Value>,
+}
+
+pub(super) fn lower(
+    program: &ast::Program,
+    operands: &[(&str, &OperandType)],
+    options: &Options,
+    outputs: Outputs,
+) -> Result<Program> {
+    let (names, updates) = Default::default();
+    let mut scope = Scope { builder: Builder::default(), options, path_used: false, names, updates };
+    for (name, operand) in operands {
+        let (ty, weak) = match operand {
+            OperandType::Tensor(ty) => (ty.clone(), false),
+            OperandType::Number(dtype) => (Type::new(number_type(dtype.kind(), operands), &[]), true),
+        };
+        let value = scope.builder.input(name, ty);
+        if scope.names.insert(name, Binding { value, weak, external: true }).is_some() {
+            return Err(Diagnostic::new(format!("operand `{name}` is given twice")));
+        }
+    }
+    program.statements.iter().try_for_each(|statement| scope.statement(statement))?;
+    if let Some(count) = options.path.as_deref().map(order::tensors_in).filter(|n| *n > 1 && !scope.path_used)
+    {
+        return Err(Diagnostic::new(format!("the path joins {count} tensors, but no product has that many")));
+    }
+
+    let results = match outputs {
+        Outputs::Results => program.results(),
+        Outputs::ResultsAndUpdates => program.new_results(),
+    };
+    let mut values = Vec::new();
+    for name in results {
+        values.push((name.text.clone(), scope.lookup(name)?.value));
+    }
+    if let Outputs::ResultsAndUpdates = outputs {
+        let updated = program.operands().into_iter().filter(|operand| operand.updated);
+        values.extend(updated.map(|operand| (operand.name.text.clone(), scope.updates[&*operand.name.text])));
+    }
+    Ok(scope.builder.finish(values))
+}
+
+/// A number is passed in the precision that all tensors share, if they share one, which saves a conversion.
+fn number_type(kind: Kind, operands: &[(&str, &OperandType)]) -> DType {
+    let mut precisions = operands.iter().filter_map(|(_, operand)| match operand {
+        OperandType::Tensor(ty) => Some(ty.dtype.real()),
+        OperandType::Number(_) => None,
+    });
+    let first = precisions.next().unwrap_or(DType::I64);
+    // Integers stay wide: one that scales i32 data may still meet a fraction.
+    let shared = first.kind() == Kind::Real && first.size() >= 4 && precisions.all(|other| other == first);
+    if shared { first } else { DType::I64 }.raise(kind)
+}
+
+impl<'a> Scope<'a> {
+    pub fn lookup(&self, name: &Name) -> Result<Binding> {
+        let unknown = || Diagnostic::new(format!("`{}` is neither an operand nor defined before", name.text));
+        self.names.get(&*name.text).copied().ok_or_else(|| unknown().at(&name.span))
+    }
+
+    fn statement(&mut self, statement: &'a Statement) -> Result<()> {
+        let Statement { target, indices, assign, value, .. } = statement;
+        let old = match assign {
+            Assign::Define => None,
+            Assign::Overwrite => self.names.get(&*target.text).copied(),
+            Assign::Add | Assign::Subtract => Some(self.lookup(target)?),
+        };
+        let (dtype, weak) = self.dtype(statement, old)?;
+        let mut lowering = Lowering { scope: self, statement, precision: dtype.real() };
+        let mut terms = lowering.terms(value)?;
+        if *assign == Assign::Subtract {
+            terms.iter_mut().for_each(Scaled::negate);
+        }
+        if old.is_some() {
+            let old = lowering.operand(target, indices.as_ref())?;
+            lowering.common_legs([&old, &terms[0]])?;
+            if *assign != Assign::Overwrite {
+                terms.insert(0, old);
+            }
+        }
+        let sum = lowering.sum(terms)?;
+        let mut value = lowering.materialize(sum)?;
+
+        let external = old.is_some_and(|old| old.external);
+        if let Some(old) = old.filter(|old| !old.weak) {
+            let stored = self.builder.ty(old.value).dtype;
+            if dtype.kind() > stored.kind() {
+                return Err(Diagnostic::new(format!(
+                    "a {dtype} value cannot be stored in `{}`",
+                    target.text
+                ))
+                .note(&target.span, format!("holds {stored}"))
+                .help("`:=` defines a new tensor of the wider type"));
+            }
+            value = self.builder.convert(value, stored);
+        }
+        if external {
+            self.updates.insert(&target.text, value);
+        }
+        self.names.insert(&target.text, Binding { value, weak, external });
+        Ok(())
+    }
+
+    /// The type that holds everything in the statement, and whether it is made of plain numbers only.
+    fn dtype(&self, statement: &Statement, old: Option<Binding>) -> Result<(DType, bool)> {
+        let (mut kind, mut names) = (Kind::Integer, Vec::new());
+        statement.value.walk(&mut |expr| match &expr.kind {
+            ExprKind::Literal(Literal::ImaginaryUnit) => kind = Kind::Complex,
+            ExprKind::Literal(Literal::Real(_)) | ExprKind::Reciprocal(_) => kind = kind.max(Kind::Real),
+            _ => names.extend(expr.name()),
+        });
+        let mut strong = None::<DType>;
+        for binding in names.into_iter().map(|name| self.lookup(name)).chain(old.map(Ok)) {
+            let Binding { value, weak, .. } = binding?;
+            let dtype = self.builder.ty(value).dtype;
+            kind = kind.max(dtype.kind());
+            if !weak {
+                strong = Some(strong.map_or(dtype, |so_far| so_far.promote(dtype)));
+            }
+        }
+        Ok((strong.unwrap_or(DType::I64).raise(kind), strong.is_none()))
+    }
+}

@@ -1,0 +1,71 @@
+//! The IR as text.
+
+use std::fmt;
+
+use super::{Factor, Op, Program, Term, Value};
+use crate::types::join;
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for (value, node) in self.values() {
+            writeln!(f, "{value}: {} = {}", node.ty, self.describe(value))?;
+        }
+        writeln!(
+            f,
+            "return {}",
+            join(self.outputs.iter().map(|(name, value)| format!("{name} = {value}")), ", ")
+        )
+    }
+}
+
+impl Program {
+    /// The operation of a node.
+    pub(super) fn describe(&self, value: Value) -> String {
+        let node = self.node(value);
+        let open = join((0..node.ty.rank()).map(label), ",");
+        match &node.op {
+            Op::Input(index) => format!("input {}", self.inputs[*index]),
+            Op::Constant(number) => format!("constant {number}"),
+            Op::Convert(operand) => format!("convert {operand}"),
+            Op::Add(terms) => format!("add [{open}] := {}", join(terms, " + ")),
+            Op::Contract(factors) => format!("contract [{open}] := {}", join(factors, " * ")),
+            Op::Trace(factor) => format!("trace [{open}] := {factor}"),
+            Op::Map(function, operands) => format!("{} {}", function.name(), join(operands, ", ")),
+        }
+    }
+}
+
+/// `a` to `z`, then `a1` and so on.
+fn label(number: usize) -> String {
+    let letter = char::from(b'a' + (number % 26) as u8);
+    if number < 26 { letter.into() } else { format!("{letter}{}", number / 26) }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "%{}", self.0)
+    }
+}
+
+impl fmt::Display for Factor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let indexed = format!("{}[{}]", self.value, join(self.labels.iter().copied().map(label), ","));
+        if self.conj { write!(f, "conj({indexed})") } else { f.write_str(&indexed) }
+    }
+}
+
+impl fmt::Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.coefficient {
+            one if one.is(1) => {}
+            complex if complex.dtype().is_complex() => write!(f, "({complex}) * ")?,
+            real => write!(f, "{real} * ")?,
+        }
+        match self.scale {
+            Some(scale) if scale.strong_zero => write!(f, "strong({}) * ", scale.value)?,
+            Some(scale) => write!(f, "{} * ", scale.value)?,
+            None => {}
+        }
+        self.factor.fmt(f)
+    }
+}

@@ -1,0 +1,110 @@
+//! One array in NumPy's format.
+
+use std::io::{self, Read, Write};
+
+use npyz::{Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
+
+use crate::cpu::{self, Buffer};
+use crate::types::{DType, Dims, Number, Type, row_major, volume};
+use crate::{Error, Tensor};
+
+/// The types that are stored as they lie in memory, with NumPy's codes for them.
+const NATIVE: [(DType, &str); 7] = [
+    (DType::I32, "i4"),
+    (DType::I64, "i8"),
+    (DType::F16, "f2"),
+    (DType::F32, "f4"),
+    (DType::F64, "f8"),
+    (DType::C64, "c8"),
+    (DType::C128, "c16"),
+];
+
+pub(super) struct Header {
+    pub ty: Type,
+    kind: TypeChar,
+    /// The bytes in a stored element.
+    size: usize,
+    big_endian: bool,
+    column_major: bool,
+}
+
+impl Header {
+    pub fn read(reader: &mut dyn Read) -> io::Result<Self> {
+        let header = NpyHeader::from_reader(reader)
+            .map_err(|cause| io::Error::other(format!("not a NumPy array ({cause})")))?;
+        let unsupported =
+            || io::Error::other(format!("its type {} is not one that tensors hold", header.dtype().descr()));
+        let npyz::DType::Plain(stored) = header.dtype() else { return Err(unsupported()) };
+        let (kind, size) = (stored.type_char(), stored.size_field() as usize);
+        let dtype = match NATIVE.iter().find(|(_, code)| *code == format!("{}{size}", kind.to_str())) {
+            Some((dtype, _)) => *dtype,
+            None if matches!(kind, TypeChar::Bool | TypeChar::Int | TypeChar::Uint) && size <= 8 => {
+                DType::I64
+            }
+            None => return Err(unsupported()),
+        };
+        let ty = Type { dtype, shape: header.shape().iter().map(|extent| *extent as usize).collect() };
+        let (big_endian, column_major) =
+            (stored.endianness() == Endianness::Big, header.order() == Order::Fortran);
+        Ok(Self { ty, kind, size, big_endian, column_major })
+    }
+
+    /// `available` bounds the bytes that `reader` has, so that a false header allocates nothing.
+    pub fn read_data(self, reader: &mut dyn Read, available: u64) -> io::Result<Tensor> {
+        let cut_short = || io::Error::other(format!("the data ends before the end of {}", self.ty));
+        if volume(self.ty.shape.iter().copied()) * self.size as f64 > available as f64 {
+            return Err(cut_short());
+        }
+        self.ty.check_size().map_err(io::Error::other)?;
+        let mut data = Buffer::new(self.ty.len() * self.size).map_err(io::Error::other)?;
+        reader.read_exact(&mut data).map_err(|cause| {
+            if cause.kind() == io::ErrorKind::UnexpectedEof { cut_short() } else { cause }
+        })?;
+        // An archive checks its checksum on reaching the end of an entry.
+        io::copy(&mut reader.take(1), &mut io::sink())?;
+        self.decode(data).map_err(io::Error::other)
+    }
+
+    fn decode(self, mut data: Buffer) -> Result<Tensor, Error> {
+        let Self { ty, kind, size, .. } = self;
+        if self.big_endian {
+            data.chunks_exact_mut(if ty.dtype.is_complex() { size / 2 } else { size })
+                .for_each(<[u8]>::reverse);
+        }
+        let tensor = if size < ty.dtype.size() {
+            let widen = |bytes: &[u8]| {
+                let mut wide = [if kind == TypeChar::Int && bytes[size - 1] >= 0x80 { 0xff } else { 0 }; 8];
+                wide[..size].copy_from_slice(bytes);
+                Number::Integer(i64::from_le_bytes(wide))
+            };
+            Tensor::from_numbers(&ty, data.chunks_exact(size).map(widen))?
+        } else {
+            Tensor::from_buffer(ty.clone(), data)
+        };
+        if kind == TypeChar::Uint && tensor.as_slice::<i64>()?.iter().any(|n| *n < 0) {
+            return Err(Error::Argument("it holds an integer that is too large for i64".into()));
+        }
+        if !self.column_major {
+            return Ok(tensor);
+        }
+        let strides: Dims =
+            row_major(&Dims::from_iter(ty.shape.iter().rev().copied())).into_iter().rev().collect();
+        let data = cpu::permute(tensor.bytes(), ty.dtype, &ty.shape, &strides)?;
+        Ok(Tensor::from_buffer(ty, data))
+    }
+}
+
+pub(super) fn write(tensor: &Tensor, writer: &mut dyn Write) -> io::Result<()> {
+    let Some((_, code)) = NATIVE.iter().find(|(dtype, _)| *dtype == tensor.dtype()) else {
+        let wide = Tensor::from_numbers(&Type::new(DType::F32, tensor.shape()), tensor.numbers());
+        return write(&wide.map_err(io::Error::other)?, writer);
+    };
+    let dtype = npyz::DType::Plain(format!("<{code}").parse().map_err(io::Error::other)?);
+    let shape: Vec<u64> = tensor.shape().iter().map(|extent| *extent as u64).collect();
+    npyz::WriteOptions::new_header_only()
+        .dtype(dtype)
+        .shape(&shape)
+        .writer(writer)
+        .write_header_only()?
+        .write_all(tensor.bytes())
+}

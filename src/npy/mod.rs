@@ -1,0 +1,154 @@
+//! NumPy's `.npy` and `.npz` files.
+
+mod array;
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use crate::{Error, Result, Tensor, Type};
+
+/// An open `.npz` archive, or an `.npy` file as an archive of one array.
+///
+/// An array is read only when it is asked for, so the others may be of any type. Either axis order and either
+/// byte order is read. `bool` and all integers but `int32` become `i64`.
+pub struct NumpyFile {
+    path: PathBuf,
+    container: Container,
+    /// From the name of each array to its place in the archive.
+    entries: IndexMap<String, usize>,
+}
+
+enum Container {
+    Single(BufReader<File>),
+    Archive(ZipArchive<BufReader<File>>),
+}
+
+impl NumpyFile {
+    /// Opens an `.npz` archive.
+    pub fn open_npz(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let open = || -> io::Result<Self> {
+            let archive = ZipArchive::new(BufReader::new(File::open(path)?))
+                .map_err(|cause| io::Error::other(format!("not an .npz file ({cause})")))?;
+            let mut entries = IndexMap::new();
+            for (index, name) in archive.file_names().enumerate() {
+                entries.extend(
+                    name?.strip_suffix(".npy").map(|name| (tensorhlo_grammar::normalize(name), index)),
+                );
+            }
+            Ok(Self { path: path.into(), container: Container::Archive(archive), entries })
+        };
+        open().map_err(in_file(path))
+    }
+
+    /// Opens an `.npy` file. Its array has the empty name.
+    pub fn open_npy(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let container = Container::Single(BufReader::new(File::open(path).map_err(in_file(path))?));
+        Ok(Self { path: path.into(), container, entries: [(String::new(), 0)].into() })
+    }
+
+    /// The names of the arrays, in the file's order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
+    }
+
+    /// The type that [`NumpyFile::read`] would give, from the header alone.
+    pub fn ty(&mut self, name: &str) -> Result<Type> {
+        self.with_entry(name, |reader, _| Ok(array::Header::read(reader)?.ty))
+    }
+
+    /// Reads one array.
+    pub fn read(&mut self, name: &str) -> Result<Tensor> {
+        self.with_entry(name, |reader, len| array::Header::read(reader)?.read_data(reader, len))
+    }
+
+    fn with_entry<R>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(&mut dyn Read, u64) -> io::Result<R>,
+    ) -> Result<R> {
+        let index = self.entries.get(&tensorhlo_grammar::normalize(name));
+        let outcome = (|| match (&mut self.container, index) {
+            (_, None) => Err(io::Error::new(io::ErrorKind::NotFound, "there is none of that name")),
+            (Container::Single(file), _) => {
+                let len = file.seek(io::SeekFrom::End(0))?;
+                file.rewind()?;
+                read(file, len)
+            }
+            (Container::Archive(archive), Some(index)) => {
+                let mut entry = archive.by_index(*index)?;
+                let len = entry.size();
+                read(&mut entry, len)
+            }
+        })();
+        let named = |cause: io::Error| {
+            if name.is_empty() {
+                cause
+            } else {
+                io::Error::new(cause.kind(), format!("array `{name}`: {cause}"))
+            }
+        };
+        outcome.map_err(named).map_err(in_file(&self.path))
+    }
+}
+
+impl Tensor {
+    /// Reads an `.npy` file; see [`NumpyFile`].
+    pub fn read_npy(path: impl AsRef<Path>) -> Result<Self> {
+        NumpyFile::open_npy(path)?.read("")
+    }
+
+    /// Writes an `.npy` file, whole or not at all. NumPy has no `bf16`, so that is written as `f32`.
+    pub fn write_npy(&self, path: impl AsRef<Path>) -> Result<()> {
+        write_whole(path.as_ref(), |file| array::write(self, file))
+    }
+}
+
+/// Writes an `.npz` archive, whole or not at all.
+pub fn write_npz<'a>(
+    path: impl AsRef<Path>,
+    arrays: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
+) -> Result<()> {
+    write_whole(path.as_ref(), |file| {
+        let mut archive = ZipWriter::new(file);
+        for (name, tensor) in arrays {
+            let options =
+                SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+            archive.start_file(format!("{name}.npy"), options)?;
+            array::write(tensor, &mut archive)?;
+        }
+        archive.finish()?;
+        Ok(())
+    })
+}
+
+/// Writes beside `path` and then renames, so that a failure leaves an older file as it was.
+fn write_whole(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+    let attempt = || -> io::Result<()> {
+        // Through a link, it is the file at its end that is replaced.
+        let target = std::fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let permissions =
+            std::fs::metadata(&target).map_or(PermissionsExt::from_mode(0o666), |old| old.permissions());
+        let folder = target.parent().unwrap_or(&target);
+        std::fs::metadata(folder)?;
+        let file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
+        let mut writer = BufWriter::new(file.as_file());
+        write(&mut writer)?;
+        writer.flush()?;
+        drop(writer);
+        file.persist(&target)?;
+        Ok(())
+    };
+    attempt().map_err(in_file(path))
+}
+
+fn in_file(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::File { path: path.into(), cause }
+}

@@ -1,0 +1,176 @@
+//! The part of `pjrt_c_api.h` that is used here. A test checks it against the header in the plugin's wheel.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use crate::types::DType;
+
+/// A pointer to an object of the plugin, or a field that stays null.
+pub type Handle = *mut c_void;
+
+#[repr(C)]
+pub struct Api {
+    pub struct_size: usize,
+    pub extension_start: *const Extension,
+    pub pjrt_api_version: Version,
+    pub functions: [Option<Function>; 0],
+}
+
+/// Every function takes its own struct of arguments, and returns an error or null.
+pub type Function = unsafe extern "C" fn(*mut c_void) -> Handle;
+
+/// The arguments of one function of the API.
+pub trait Call {
+    /// The function's place in [`Api::functions`].
+    const INDEX: usize;
+}
+
+/// Declares C structs that start with their own size, and records their layout for the test.
+macro_rules! structs {
+    ($($name:ident = $c:literal $(@ $index:literal)? { $($field:ident: $ty:ty),* $(,)? })*) => {
+        $(
+            #[repr(C)]
+            pub struct $name {
+                pub struct_size: usize,
+                $(pub $field: $ty,)*
+            }
+
+            impl Default for $name {
+                fn default() -> Self {
+                    // SAFETY: the fields are integers, booleans and raw pointers, for which zero is valid.
+                    Self { struct_size: size_of::<Self>(), ..unsafe { std::mem::zeroed() } }
+                }
+            }
+
+            $(impl Call for $name {
+                const INDEX: usize = $index;
+            })?
+        )*
+
+        /// C expressions that hold if the declarations above match the header.
+        #[cfg(test)]
+        fn layout_claims() -> Vec<String> {
+            let mut claims = Vec::new();
+            $(
+                claims.push(format!("sizeof({}) == {}", $c, size_of::<$name>()));
+                $(
+                    let (field, offset) = (stringify!($field).trim_start_matches("r#"), std::mem::offset_of!($name, $field));
+                    claims.push(format!("offsetof({}, {field}) == {offset}", $c));
+                    claims.push(format!("sizeof((({}*)0)->{field}) == {}", $c, size_of::<$ty>()));
+                )*
+                $(
+                    let offset = std::mem::offset_of!(Api, functions) + $index * size_of::<Function>();
+                    claims.push(format!("offsetof(PJRT_Api, {}) == {offset}", $c.trim_end_matches("_Args")));
+                )?
+            )*
+            claims
+        }
+    };
+}
+
+structs! {
+    Extension = "PJRT_Extension_Base" { r#type: c_int, next: *const Extension }
+    Version = "PJRT_Api_Version" { extension_start: Handle, major_version: c_int, minor_version: c_int }
+    Program = "PJRT_Program" {
+        extension_start: Handle, code: *const u8, code_size: usize, format: *const u8, format_size: usize,
+    }
+    ExecuteOptions = "PJRT_ExecuteOptions" {
+        extension_start: Handle, send_callbacks: Handle, recv_callbacks: Handle, num_send_ops: usize,
+        num_recv_ops: usize, launch_id: c_int, non_donatable_input_indices: Handle,
+        num_non_donatable_input_indices: usize, context: Handle, call_location: *const c_char, num_tasks: usize,
+        task_ids: Handle, incarnation_ids: Handle,
+    }
+
+    ErrorDestroy = "PJRT_Error_Destroy_Args" @ 0 { extension_start: Handle, error: Handle }
+    ErrorMessage = "PJRT_Error_Message_Args" @ 1 {
+        extension_start: Handle, error: Handle, message: *const u8, message_size: usize,
+    }
+    PluginInitialize = "PJRT_Plugin_Initialize_Args" @ 3 { extension_start: Handle }
+    EventDestroy = "PJRT_Event_Destroy_Args" @ 5 { extension_start: Handle, event: Handle }
+    EventAwait = "PJRT_Event_Await_Args" @ 8 { extension_start: Handle, event: Handle }
+    ClientCreate = "PJRT_Client_Create_Args" @ 10 {
+        extension_start: Handle, create_options: Handle, num_options: usize, kv_get_callback: Handle,
+        kv_get_user_arg: Handle, kv_put_callback: Handle, kv_put_user_arg: Handle, client: Handle,
+        kv_try_get_callback: Handle, kv_try_get_user_arg: Handle,
+    }
+    ClientDevices = "PJRT_Client_AddressableDevices_Args" @ 16 {
+        extension_start: Handle, client: Handle, addressable_devices: *const Handle, num_addressable_devices: usize,
+    }
+    ClientCompile = "PJRT_Client_Compile_Args" @ 20 {
+        extension_start: Handle, client: Handle, program: *const Program, compile_options: *const u8,
+        compile_options_size: usize, executable: Handle,
+    }
+    BufferFromHost = "PJRT_Client_BufferFromHostBuffer_Args" @ 22 {
+        extension_start: Handle, client: Handle, data: *const u8, r#type: c_int, dims: *const usize,
+        num_dims: usize, byte_strides: Handle, num_byte_strides: usize, host_buffer_semantics: c_int,
+        device: Handle, memory: Handle, device_layout: Handle, done_with_host_buffer: Handle, buffer: Handle,
+    }
+    ExecutableDestroy = "PJRT_LoadedExecutable_Destroy_Args" @ 50 { extension_start: Handle, executable: Handle }
+    Execute = "PJRT_LoadedExecutable_Execute_Args" @ 55 {
+        extension_start: Handle, executable: Handle, options: *mut ExecuteOptions,
+        argument_lists: *const *const Handle, num_devices: usize, num_args: usize,
+        output_lists: *const *mut Handle, device_complete_events: *mut Handle, execute_device: Handle,
+    }
+    BufferDestroy = "PJRT_Buffer_Destroy_Args" @ 58 { extension_start: Handle, buffer: Handle }
+    BufferToHost = "PJRT_Buffer_ToHostBuffer_Args" @ 70 {
+        extension_start: Handle, src: Handle, host_layout: Handle, dst: *mut u8, dst_size: usize, event: Handle,
+    }
+    BufferIsOnCpu = "PJRT_Buffer_IsOnCpu_Args" @ 71 { extension_start: Handle, buffer: Handle, is_on_cpu: bool }
+    BufferPointer = "PJRT_Buffer_OpaqueDeviceMemoryDataPointer_Args" @ 76 {
+        extension_start: Handle, buffer: Handle, device_memory_ptr: *const u8,
+    }
+}
+
+pub const API_MAJOR_VERSION: c_int = 0;
+pub const FFI_EXTENSION: c_int = 5;
+pub const IMMUTABLE_ZERO_COPY: c_int = 2;
+
+/// The number of an element type.
+pub fn buffer_type(dtype: DType) -> c_int {
+    match dtype {
+        DType::I32 => 4,
+        DType::I64 => 5,
+        DType::F16 => 10,
+        DType::F32 => 11,
+        DType::F64 => 12,
+        DType::BF16 => 13,
+        DType::C64 => 14,
+        DType::C128 => 15,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn declarations_match_the_header() {
+        let mut claims = layout_claims();
+        claims.extend([
+            format!("offsetof(PJRT_Api, extension_start) == {}", std::mem::offset_of!(Api, extension_start)),
+            format!(
+                "offsetof(PJRT_Api, pjrt_api_version) == {}",
+                std::mem::offset_of!(Api, pjrt_api_version)
+            ),
+            format!("PJRT_API_MAJOR == {API_MAJOR_VERSION}"),
+            format!("PJRT_Extension_Type_FFI == {FFI_EXTENSION}"),
+            format!("PJRT_HostBufferSemantics_kImmutableZeroCopy == {IMMUTABLE_ZERO_COPY}"),
+        ]);
+        let c_name = |dtype: DType| format!("{dtype:?}").replace('I', "S");
+        claims.extend(
+            DType::ALL.map(|dtype| format!("PJRT_Buffer_Type_{} == {}", c_name(dtype), buffer_type(dtype))),
+        );
+
+        let checks: String =
+            claims.iter().map(|claim| format!("_Static_assert({claim}, \"{claim}\");\n")).collect();
+        let folder = tempfile::tempdir().unwrap();
+        let source = folder.path().join("layout.c");
+        std::fs::write(&source, format!("#include \"pjrt_c_api.h\"\n{checks}")).unwrap();
+        let include = crate::pjrt::plugin::installed().unwrap().with_file_name("include");
+        // Rust links through `cc`, so it is there.
+        let compiler =
+            Command::new("cc").arg("-fsyntax-only").arg("-I").args([include, source]).output().unwrap();
+        assert!(compiler.status.success(), "{}", String::from_utf8_lossy(&compiler.stderr));
+    }
+}

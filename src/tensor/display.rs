@@ -1,0 +1,46 @@
+//! Tensors as text.
+
+use std::fmt;
+
+use super::{Tensor, numbers};
+
+/// Larger tensors are abridged to the `EDGE` entries at each end of each axis.
+const ABRIDGE_FROM: usize = 1000;
+const EDGE: usize = 3;
+
+/// Nested lists, with each number in the shortest form that reads back exactly, or to the given precision.
+/// A large tensor is abridged, unless the format is `{:#}`.
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.ty().is_empty() {
+            return f.write_str("[]");
+        }
+        self.write_part(f, self.bytes(), 0)
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {self}", self.ty())
+    }
+}
+
+impl Tensor {
+    fn write_part(&self, f: &mut fmt::Formatter, bytes: &[u8], axis: usize) -> fmt::Result {
+        let Some(&extent) = self.shape().get(axis) else {
+            return numbers(self.dtype(), bytes)
+                .try_for_each(|number| f.write_str(&number.show(self.dtype(), f.precision())));
+        };
+        let abridged = !f.alternate() && self.ty().len() > ABRIDGE_FROM && extent > 2 * EDGE;
+        let separator =
+            if axis + 1 == self.shape().len() { ", ".into() } else { format!(",\n{}", " ".repeat(axis + 1)) };
+        for (i, part) in bytes.chunks_exact(bytes.len() / extent).enumerate() {
+            if abridged && (EDGE + 1..extent - EDGE).contains(&i) {
+                continue;
+            }
+            f.write_str(if i == 0 { "[" } else { &separator })?;
+            if abridged && i == EDGE { f.write_str("...") } else { self.write_part(f, part, axis + 1) }?;
+        }
+        f.write_str("]")
+    }
+}

@@ -1,0 +1,165 @@
+//! The tensor type, and the ways in and out of it.
+
+mod display;
+mod operand;
+
+use std::sync::Arc;
+
+use ndarray::{ArrayD, ArrayViewD};
+
+pub use operand::{AsOperand, Destination, Operand};
+
+use crate::cpu::Buffer;
+use crate::types::{DType, Element, Kind, Number, Type, c128, with_element};
+use crate::{Error, Result, pjrt};
+
+/// An array whose element type and shape are run-time values.
+///
+/// Storage is row-major. Clones share it, and writing to one never changes another.
+#[derive(Clone)]
+#[must_use]
+pub struct Tensor(Arc<Inner>);
+
+struct Inner {
+    ty: Type,
+    storage: Storage,
+}
+
+pub(crate) enum Storage {
+    Own(Buffer),
+    /// A result that the plugin left in host memory.
+    Plugin(pjrt::Output),
+}
+
+impl Tensor {
+    /// A copy of an `ndarray` array or a number.
+    pub fn new(data: impl AsOperand) -> Result<Self> {
+        data.as_operand()?.into_tensor()
+    }
+
+    /// A copy of row-major `elements`.
+    pub fn from_slice<T: Element>(shape: &[usize], elements: &[T]) -> Result<Self> {
+        Self::from_bytes(Type::new(T::DTYPE, shape), bytemuck::cast_slice(elements))
+    }
+
+    /// A tensor of zeros.
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
+        Self::from_numbers(&Type::new(dtype, shape), std::iter::repeat(Number::ZERO))
+    }
+
+    /// Random elements, the same for the same seed: real and imaginary parts uniform between -1 and 1, and
+    /// integers from -9 to 9.
+    pub fn random(dtype: DType, shape: &[usize], seed: u64) -> Result<Self> {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let draw = || match dtype.kind() {
+            Kind::Integer => Number::Integer(rng.i64(-9..=9)),
+            Kind::Real => Number::Real(2.0 * rng.f64() - 1.0),
+            Kind::Complex => Number::Complex(c128::new(2.0 * rng.f64() - 1.0, 2.0 * rng.f64() - 1.0)),
+        };
+        Self::from_numbers(&Type::new(dtype, shape), std::iter::repeat_with(draw))
+    }
+
+    /// The first of `numbers`, in row-major order, converted as [`Element::from_number`] does.
+    pub fn from_numbers(ty: &Type, numbers: impl IntoIterator<Item = Number>) -> Result<Self> {
+        let mut buffer = allocate(ty)?;
+        let filled = with_element!(ty.dtype, T => {
+            let elements = bytemuck::cast_slice_mut::<u8, T>(&mut buffer).iter_mut();
+            elements.zip(numbers).map(|(element, number)| *element = T::from_number(number)).count()
+        });
+        if filled < ty.len() {
+            return Err(wrong_count(ty, filled));
+        }
+        Ok(Self::from_buffer(ty.clone(), buffer))
+    }
+
+    /// The element type and shape.
+    pub fn ty(&self) -> &Type {
+        &self.0.ty
+    }
+
+    /// The type of each element.
+    pub fn dtype(&self) -> DType {
+        self.ty().dtype
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.ty().shape
+    }
+
+    /// The elements in row-major order. `T` must be the element type.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        if T::DTYPE != self.dtype() {
+            return Err(Error::Argument(format!("the tensor holds {}, not {}", self.dtype(), T::DTYPE)));
+        }
+        Ok(bytemuck::cast_slice(self.bytes()))
+    }
+
+    /// The elements as an `ndarray` view, without a copy. `T` must be the element type.
+    pub fn view<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
+        ArrayViewD::from_shape(self.shape(), self.as_slice()?)
+            .map_err(|cause| Error::Argument(cause.to_string()))
+    }
+
+    /// The elements as an `ndarray` array of their own. `T` must be the element type.
+    pub fn to_array<T: Element>(&self) -> Result<ArrayD<T>> {
+        Ok(self.view()?.to_owned())
+    }
+
+    /// The value of a rank-0 tensor, as any type of at least its kind.
+    pub fn item<T: Element>(&self) -> Result<T> {
+        match self.numbers().next() {
+            Some(number) if self.shape().is_empty() && T::DTYPE.holds(number) => Ok(T::from_number(number)),
+            _ => Err(Error::Argument(format!(
+                "a tensor of type {} cannot be read as one {}",
+                self.ty(),
+                T::DTYPE
+            ))),
+        }
+    }
+
+    /// The elements in row-major order, whatever their type.
+    pub fn numbers(&self) -> impl ExactSizeIterator<Item = Number> {
+        numbers(self.dtype(), self.bytes())
+    }
+
+    pub(crate) fn from_storage(ty: Type, storage: Storage) -> Self {
+        Self(Arc::new(Inner { ty, storage }))
+    }
+
+    pub(crate) fn from_buffer(ty: Type, buffer: Buffer) -> Self {
+        Self::from_storage(ty, Storage::Own(buffer))
+    }
+
+    fn from_bytes(ty: Type, bytes: &[u8]) -> Result<Self> {
+        if ty.bytes() != bytes.len() as f64 {
+            return Err(wrong_count(&ty, bytes.len() / ty.dtype.size()));
+        }
+        let mut buffer = allocate(&ty)?;
+        buffer.copy_from_slice(bytes);
+        Ok(Self::from_buffer(ty, buffer))
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        match &self.0.storage {
+            Storage::Own(buffer) => buffer,
+            Storage::Plugin(output) => output.bytes().expect("only results in host memory are kept"),
+        }
+    }
+}
+
+/// Room for a tensor of type `ty`, with any contents.
+pub(crate) fn allocate(ty: &Type) -> Result<Buffer> {
+    ty.check_size()?;
+    Buffer::new(ty.len() * ty.dtype.size())
+}
+
+pub(crate) fn numbers(dtype: DType, bytes: &[u8]) -> impl ExactSizeIterator<Item = Number> {
+    let read =
+        move |element| with_element!(dtype, T => bytemuck::pod_read_unaligned::<T>(element).to_number());
+    bytes.chunks_exact(dtype.size()).map(read)
+}
+
+fn wrong_count(ty: &Type, count: usize) -> Error {
+    Error::Argument(format!("{count} elements do not make a tensor of type {ty}"))
+}

@@ -1,0 +1,105 @@
+//! `code_hlo`
+
+use serde_json::{Value, json};
+use tensorhlo::{NumpyFile, Tensor};
+
+use crate::snapshot;
+use crate::support::{code_hlo, printed, refused};
+
+const WATER: [&str; 3] = ["-f", "examples/water/mp2.tensor", "examples/water/water.npz"];
+
+#[test]
+fn water_on_both_targets() {
+    for target in ["cpu", "portable"] {
+        let energy: f64 =
+            printed(&[&["--target", target, "run"], &WATER[..]].concat()).trim().parse().unwrap();
+        assert_eq!(format!("{energy:.12}"), "-0.128868594677");
+    }
+}
+
+#[test]
+fn main_takes_the_operands_in_the_order_given() {
+    let module = printed(&["y[i] := A[i,j]*x[j]", "x=f32[3]", "A=f32[2,3]"]);
+    assert!(
+        module.contains("@main(%arg0: tensor<3xf32>, %arg1: tensor<2x3xf32>) -> tensor<2xf32>"),
+        "{module}"
+    );
+}
+
+#[test]
+fn results_are_printed() {
+    assert_eq!(printed(&["run", "s = α*β/4", "α=-1+2im", "β=2"]), "-0.5+1.0im\n");
+    assert_eq!(printed(&["run", "--einsum=,->", "-3", "2"]), "-6\n");
+    let two = printed(&[
+        "run",
+        "M[j,i] := A[i,j]; s = sum(i j; A[i,j]); return s, M",
+        "A=tests/data/column_major.npy",
+    ]);
+    assert_eq!(two, "s = 15.0\nM =\n[[0.0, 3.0],\n [1.0, 4.0],\n [2.0, 5.0]]\n");
+}
+
+#[test]
+fn results_are_written_whole_or_not_at_all() {
+    let folder = tempfile::tempdir().unwrap();
+    let [npy, npz] = ["out.npy", "out.npz"].map(|name| folder.path().join(name).display().to_string());
+    let (source, operand) =
+        ("ρ[j,i] := A[i,j]; s = ρ[i,j]*A[j,i]; return ρ, s", "A=tests/data/column_major.npy");
+    assert_eq!(printed(&["run", source, operand, "-o", &npz]), "");
+    let mut written = NumpyFile::open_npz(&npz).unwrap();
+    assert_eq!(written.names().collect::<Vec<_>>(), ["ρ", "s"]);
+    assert_eq!(written.read("s").unwrap().item::<f64>().unwrap(), 55.0);
+
+    printed(&["run", "B[j,i] := A[i,j]", operand, "-o", &npy]);
+    assert!(refused(&mut code_hlo(&["run", source, operand, "-o", &npy]), 2).contains("must be an .npz"));
+    refused(&mut code_hlo(&["run", "B[i] := A[i,i]", operand, "-o", &npy]), 1);
+    assert_eq!(Tensor::read_npy(&npy).unwrap().as_slice::<f64>().unwrap(), [0.0, 3.0, 1.0, 4.0, 2.0, 5.0]);
+    assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 2);
+}
+
+#[test]
+fn plan() {
+    let chain = ["plan", "--json", "--einsum=ij,jk,k->i", "f64[10,20]", "f64[20,40]", "f64[40]"];
+    let report: Value = serde_json::from_str(&printed(&chain)).unwrap();
+    assert_eq!(
+        report,
+        json!({ "path": [[1, 2], [0, 1]], "log10_cost": 3.0, "peak_bytes": 160, "slices": 1 })
+    );
+    let forced: Value =
+        serde_json::from_str(&printed(&[&chain[..], &["--path", "[(0, 1), (0, 1)]"]].concat())).unwrap();
+    assert_eq!(forced["path"], json!([[0, 1], [0, 1]]));
+    snapshot!("plan_water", printed(&[&["plan"], &WATER[..]].concat()));
+}
+
+#[test]
+fn bench() {
+    let report: Value =
+        serde_json::from_str(&printed(&["bench", "--json", "--einsum=ik,kj->ij", "c64[8,8]", "f64[8,8]"]))
+            .unwrap();
+    assert!(report["median_s"].as_f64().unwrap() > 0.0 && report["first_call_s"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
+fn a_program_file_as_an_editor_saves_it() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "\u{feff}# énergie\r\n\r\ne\u{301} =\u{a0}x\t−\r\n  1 ;  \r\nreturn é").unwrap();
+    assert_eq!(printed(&["run", "-f", file.path().to_str().unwrap(), "x=3"]), "2\n");
+}
+
+#[test]
+fn mistakes_have_their_exit_codes() {
+    let cases: [(&[&str], i32, &str); 9] = [
+        (&["run"], 2, "there is no program"),
+        (&["s = x", "x=f65[2]"], 2, "unknown element type `f65`"),
+        (&["s = x", "x=f64[2,-1]"], 2, "not a type"),
+        (&["s = x", "f64[]"], 2, "needs a name"),
+        (&["s = x", "x=1", "--json"], 2, "--json goes with"),
+        (&["s = x", "x=1", "--path", "0,1"], 2, "a path is a list"),
+        (&["s = x", "x=1", "x=2"], 1, "operand `x` is given twice"),
+        (&["s = x", "x=missing.npy"], 1, "missing.npy: No such file"),
+        (&["run", "s = x[i]*x[i]", "x=f64[100000000000000]"], 1, "out of memory"),
+    ];
+    for (arguments, code, cause) in cases {
+        let message = refused(&mut code_hlo(arguments), code);
+        assert!(message.contains(cause), "{arguments:?}: {message}");
+    }
+}

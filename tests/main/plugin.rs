@@ -1,0 +1,87 @@
+//! Finding and installing the plugin. A shell script stands in for pip, except in the run of every other test.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use assert_cmd::Command;
+
+use crate::support::{code_hlo, printed, refused};
+
+const RUN: [&str; 3] = ["run", "s = 2*x", "x=21"];
+const LIBRARY: &str = "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so";
+
+/// `code_hlo` with an empty cache, and only the programs in `home`.
+fn newcomer(home: &Path, arguments: &[&str]) -> Command {
+    let mut command = code_hlo(arguments);
+    command.env("XDG_CACHE_HOME", home).env("PATH", home).env_remove("TENSORHLO_PJRT_PLUGIN");
+    command
+}
+
+fn fake_python(home: &Path, script: &str) {
+    // Written by another process: a file that this one held open could be inherited by a child, and be "busy".
+    let text = format!("#!/bin/sh\nPATH=/usr/bin:/bin\nfor target; do :; done\n{script}\n");
+    Command::new("tee").arg(home.join("python3")).write_stdin(text).assert().success();
+    std::fs::set_permissions(home.join("python3"), PermissionsExt::from_mode(0o755)).unwrap();
+}
+
+fn real_plugin() -> String {
+    printed(&RUN);
+    let cached = dirs::cache_dir()
+        .unwrap()
+        .join(format!("tensorhlo/xla-cpu-pjrt-0.0.1-{}/{LIBRARY}", std::env::consts::ARCH));
+    std::env::var("TENSORHLO_PJRT_PLUGIN").unwrap_or(cached.display().to_string())
+}
+
+#[test]
+fn printing_and_planning_need_no_plugin() {
+    let home = tempfile::tempdir().unwrap();
+    for arguments in [&["--target", "cpu"][..], &["--emit", "generic"], &["plan"]] {
+        newcomer(home.path(), &[arguments, &RUN[1..]].concat()).assert().success().stderr("");
+    }
+    assert_eq!(std::fs::read_dir(&home).unwrap().count(), 0);
+}
+
+#[test]
+fn the_variable_comes_first() {
+    let home = tempfile::tempdir().unwrap();
+    newcomer(home.path(), &RUN)
+        .env("TENSORHLO_PJRT_PLUGIN", real_plugin())
+        .assert()
+        .stdout("42\n")
+        .stderr("");
+    let wrong = |path: &str| refused(code_hlo(&RUN).env("TENSORHLO_PJRT_PLUGIN", path), 1);
+    assert!(wrong("missing.so").contains("TENSORHLO_PJRT_PLUGIN is missing.so"));
+    assert!(wrong("Cargo.toml").contains("Cargo.toml as a PJRT plugin"));
+}
+
+#[test]
+fn without_python_or_a_network_the_error_says_what_to_run() {
+    let home = tempfile::tempdir().unwrap();
+    let advice = "python3 -m pip install --no-deps --target DIR xla-cpu-pjrt==0.0.1";
+    let message = refused(&mut newcomer(home.path(), &RUN), 1);
+    assert!(message.contains("cannot run python3") && message.contains(advice), "{message}");
+
+    fake_python(home.path(), "mkdir \"$target\"; echo 'no route to host' >&2; exit 1");
+    let message = refused(&mut newcomer(home.path(), &RUN), 1);
+    assert!(message.contains("no route to host") && message.contains(advice), "{message}");
+    let left: Vec<_> =
+        std::fs::read_dir(home.path().join("tensorhlo")).unwrap().map(|e| e.unwrap().file_name()).collect();
+    assert_eq!(left, ["install.lock"]);
+}
+
+#[test]
+fn processes_that_start_together_install_once() {
+    let home = tempfile::tempdir().unwrap();
+    let script = format!(
+        "grep -q hash=sha256:55837b6b requirements.txt && echo \"$@\" | grep -q -e --require-hashes || exit 1\n\
+         mkdir -p \"$(dirname \"$target/{LIBRARY}\")\"; sleep 0.3; ln -s '{}' \"$target/{LIBRARY}\"",
+        real_plugin()
+    );
+    fake_python(home.path(), &script);
+    let start = || newcomer(home.path(), &RUN).assert().success().stdout("42\n").get_output().stderr.clone();
+    let said: Vec<Vec<u8>> = std::thread::scope(|scope| {
+        [(); 6].map(|()| scope.spawn(start)).map(|run| run.join().unwrap()).into()
+    });
+    let said = String::from_utf8(said.concat()).unwrap();
+    assert!(said.lines().count() == 1 && said.contains("installing the XLA CPU plugin"), "{said}");
+}

@@ -1,0 +1,114 @@
+//! What the tests share.
+
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use tensorhlo::{
+    AsOperand, DType, Engine, Notation, Number, OperandType, Options, Program, Result, Tensor, Type, c128,
+};
+
+pub type Operands<'a> = [(&'a str, &'a dyn AsOperand)];
+
+pub fn real(shape: &[usize], elements: &[f64]) -> Tensor {
+    Tensor::from_slice(shape, elements).unwrap()
+}
+
+pub fn filled(dtype: DType, shape: &[usize], value: f64) -> Tensor {
+    Tensor::from_numbers(&Type::new(dtype, shape), std::iter::repeat(Number::Real(value))).unwrap()
+}
+
+/// Small whole numbers, on which the arithmetic of every type is exact.
+pub fn whole(rng: &mut fastrand::Rng, dtype: DType, shape: &[usize]) -> Tensor {
+    let draw = || Number::Complex(c128::new(rng.i8(-2..=2).into(), rng.i8(-2..=2).into()));
+    Tensor::from_numbers(&Type::new(dtype, shape), std::iter::repeat_with(draw)).unwrap()
+}
+
+pub fn values(tensor: &Tensor) -> Vec<c128> {
+    tensor.numbers().map(Number::complex).collect()
+}
+
+/// Text with `->` is an einsum string.
+pub fn notation(source: &str) -> Result<Notation> {
+    if source.contains("->") { Notation::einsum(source) } else { Notation::parse(source) }
+}
+
+pub fn program(source: &str, operands: &Operands) -> Result<Program> {
+    let types: Vec<_> =
+        operands.iter().map(|(name, operand)| (*name, operand.as_operand().unwrap().ty())).collect();
+    notation(source)?.program(&types, &Options::default())
+}
+
+/// The program for operands written as on the command line: `A=f64[2,3] α=number`.
+pub fn typed(source: &str, operands: &str, options: &Options) -> Result<Program> {
+    let ty = |text: &str| {
+        if text == "number" { OperandType::Number(DType::F64) } else { text.parse::<Type>().unwrap().into() }
+    };
+    let operands: Vec<_> = operands
+        .split_whitespace()
+        .map(|word| word.split_once('=').unwrap())
+        .map(|(n, t)| (n, ty(t)))
+        .collect();
+    notation(source)?.program(&operands, options)
+}
+
+pub fn run(source: &str, operands: &Operands, engine: Engine) -> Tensor {
+    let operands_only: Vec<&dyn AsOperand> = operands.iter().map(|(_, operand)| *operand).collect();
+    program(source, operands).unwrap().load(engine).unwrap().run(&operands_only).unwrap().remove(0)
+}
+
+/// Every engine must give exactly `expected`.
+#[track_caller]
+pub fn check<T: Into<c128> + Copy>(source: &str, operands: &Operands, expected: &[T]) {
+    let expected: Vec<c128> = expected.iter().map(|x| (*x).into()).collect();
+    for engine in Engine::ALL {
+        assert_eq!(values(&run(source, operands, engine)), expected, "{source} on {engine:?}");
+    }
+}
+
+pub fn on_every_engine(test: impl Fn() -> Result<()>) {
+    Engine::ALL.into_iter().for_each(|engine| engine.scope(&test).unwrap());
+}
+
+/// Runs `test` on the same `cases` generators each time. `PROPTEST_CASES` asks for more.
+pub fn property(cases: u32, test: impl Fn(&mut fastrand::Rng)) {
+    let cases = if std::env::var_os("PROPTEST_CASES").is_some() { Config::default().cases } else { cases };
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 0,
+        ..Config::default()
+    };
+    let outcome = TestRunner::new(config).run(&proptest::num::u64::ANY, |seed| {
+        test(&mut fastrand::Rng::with_seed(seed));
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+/// Compares with a file in `snapshots/`.
+#[macro_export]
+macro_rules! snapshot {
+    ($name:expr, $text:expr) => {
+        insta::with_settings!({ snapshot_path => "../../snapshots", prepend_module_to_snapshot => false, omit_expression => true }, {
+            insta::assert_snapshot!($name, $text);
+        })
+    };
+}
+
+/// The `code_hlo` command, in the repository's root.
+pub fn code_hlo(arguments: &[&str]) -> assert_cmd::Command {
+    let mut command = assert_cmd::Command::new(env!("CARGO_BIN_EXE_code_hlo"));
+    command.current_dir(env!("CARGO_MANIFEST_DIR")).args(arguments);
+    command
+}
+
+/// What a command that must succeed prints.
+#[track_caller]
+pub fn printed(arguments: &[&str]) -> String {
+    String::from_utf8(code_hlo(arguments).assert().success().get_output().stdout.clone()).unwrap()
+}
+
+/// The message of a command that must exit with `code`, and print no result.
+#[track_caller]
+pub fn refused(command: &mut assert_cmd::Command, code: i32) -> String {
+    String::from_utf8(command.assert().code(code).stdout("").get_output().stderr.clone()).unwrap()
+}
