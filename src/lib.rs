@@ -27,3 +27,7 @@ pub use runtime::{Engine, Executable};
 pub use tensor::{AsOperand, Destination, Operand, Tensor};
 pub use tensorhlo_macros::tensor;
 pub use types::{DType, Element, Number, OperandType, Type, c64, c128};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;
