@@ -5,27 +5,35 @@ extern crate self as tensorhlo;
 
 mod cpu;
 mod error;
+mod files;
 mod front;
 mod hlo;
 mod ir;
 mod npy;
+mod ops;
 mod order;
 mod pjrt;
 mod runtime;
+mod simplify;
+mod slicing;
 mod tensor;
+mod trace;
 mod types;
 
+pub use cpu::multiply_adds_done;
 pub use error::{Error, Result};
 pub use front::{Notation, Options};
 pub use hlo::{Module, Target};
 pub use ir::{Cost, Program, Step};
 pub use ndarray;
 pub use npy::{NumpyFile, write_npz};
+pub use ops::{Labelled, SliceMut, einsum, ncon, tensoradd, tensorcontract, tensortrace};
 #[doc(hidden)]
 pub use runtime::Site;
 pub use runtime::{Engine, Executable};
 pub use tensor::{AsOperand, Destination, Operand, Tensor};
 pub use tensorhlo_macros::tensor;
+pub use trace::{AsTree, Function, Jit, Tree, code_hlo, jit};
 pub use types::{DType, Element, Number, OperandType, Type, c64, c128};
 
 #[cfg(doctest)]

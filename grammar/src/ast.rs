@@ -31,6 +31,8 @@ pub struct Statement {
     pub assign: Assign,
     /// The right side.
     pub value: Expr,
+    /// The labels after `order=`, to be summed one after the other.
+    pub order: Option<Vec<Label>>,
     /// The text of each [`LabelId`].
     pub label_names: IndexSet<String>,
 }
@@ -112,14 +114,57 @@ pub enum ExprKind {
     Conj(Box<Expr>),
     /// `-x`, and a subtracted term.
     Negate(Box<Expr>),
-    /// `1/x`, element by element. A divisor is a factor of this form.
-    Reciprocal(Box<Expr>),
+    /// A function, element by element. A divisor is a factor that calls [`Function::Inv`].
+    Call(Function, Box<Expr>),
+    /// A base, and a scalar exponent.
+    Power(Box<[Expr; 2]>),
+    /// `tensorscalar(x)`, whose labels are all its own.
+    Closed(Box<Expr>),
     /// `x * y * …`. A product among the factors was written in brackets, and is contracted first.
     Product(Vec<Expr>),
     /// `x + y + …`
     Sum(Vec<Expr>),
     /// `sum(k l; x)`
     SumOver(Vec<Label>, Box<Expr>),
+    /// `outersum(x + y + …)`: each term is repeated along the labels that it lacks.
+    OuterSum(Vec<Expr>),
+    /// `antisym(i j, a b; x)`: for each pair in turn, `x` minus `x` with the two labels swapped.
+    Antisym(Vec<[Label; 2]>, Box<Expr>),
+}
+
+/// The functions of one argument. They are named as in Julia.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Function {
+    Inv,
+    Sqrt,
+    Exp,
+    Log,
+    Sin,
+    Cos,
+    Tan,
+    Sinh,
+    Cosh,
+    Tanh,
+    Cis,
+    Abs,
+    Abs2,
+    Sign,
+    Real,
+    Imag,
+}
+
+impl Function {
+    /// Every function.
+    pub const ALL: [Self; 16] = {
+        use Function::*;
+        [Inv, Sqrt, Exp, Log, Sin, Cos, Tan, Sinh, Cosh, Tanh, Cis, Abs, Abs2, Sign, Real, Imag]
+    };
+
+    /// As it is written.
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
 }
 
 impl Expr {
@@ -129,13 +174,32 @@ impl Expr {
 
     /// The expressions directly inside this one.
     pub fn children(&self) -> &[Expr] {
+        use ExprKind::*;
         match &self.kind {
-            ExprKind::Literal(_) | ExprKind::Scalar(_) | ExprKind::Tensor(..) => &[],
-            ExprKind::Conj(x) | ExprKind::Negate(x) | ExprKind::Reciprocal(x) | ExprKind::SumOver(_, x) => {
+            Literal(_) | Scalar(_) | Tensor(..) => &[],
+            Conj(x) | Negate(x) | Call(_, x) | Closed(x) | SumOver(_, x) | Antisym(_, x) => {
                 std::slice::from_ref(x)
             }
-            ExprKind::Product(parts) | ExprKind::Sum(parts) => parts,
+            Product(parts) | Sum(parts) | OuterSum(parts) => parts,
+            Power(parts) => &parts[..],
         }
+    }
+
+    pub(crate) fn children_mut(&mut self) -> &mut [Expr] {
+        use ExprKind::*;
+        match &mut self.kind {
+            Literal(_) | Scalar(_) | Tensor(..) => &mut [],
+            Conj(x) | Negate(x) | Call(_, x) | Closed(x) | SumOver(_, x) | Antisym(_, x) => {
+                std::slice::from_mut(x)
+            }
+            Product(parts) | Sum(parts) | OuterSum(parts) => parts,
+            Power(parts) => &mut parts[..],
+        }
+    }
+
+    /// The terms of a sum, or else this expression alone.
+    pub(crate) fn terms_mut(&mut self) -> &mut [Expr] {
+        if matches!(self.kind, ExprKind::Sum(_)) { self.children_mut() } else { std::slice::from_mut(self) }
     }
 
     /// Calls `visit` on this expression and on all within it, from left to right.

@@ -91,7 +91,8 @@ impl Einsum {
         labels::narrow(&mut value, &|id| id < left.len());
         let target = Name { text: UNNAMED.into(), span: output.span.clone() };
         let indices = Some(Indices { labels: left, split: None, span: output.span });
-        let statement = Statement { target, indices, assign: Assign::Define, value, label_names };
+        let statement =
+            Statement { target, indices, assign: Assign::Define, value, order: None, label_names };
         Ok(Program { statements: vec![statement], returns: Vec::new() })
     }
 

@@ -1,6 +1,6 @@
 //! The label rules: which labels are summed, and where.
 //!
-//! A *term* is a product, with the brackets inside it. A sum, a divisor and `sum(…)` count as one factor of
+//! A *term* is a product, with the brackets inside it. A sum, a divisor and a function count as one factor of
 //! it, whose own terms have labels of their own. A *kept* label is one on the left side or named by an
 //! enclosing `sum(…)`: it may occur any number of times. Any other label is summed if it occurs twice in
 //! its term, and handed to the enclosing term if it occurs once.
@@ -28,6 +28,10 @@ pub(crate) fn resolve(statement: &mut Statement) -> Result<()> {
         }
         rules.kept.push(label.id);
     }
+    if let Some(open) = statement.order.iter().flatten().find(|label| rules.kept.contains(&label.id)) {
+        let message = format!("`order` names `{}`, which is not summed", rules.names[open.id]);
+        return Err(Diagnostic::new(message).at(&open.span));
+    }
     rules.scope(&mut statement.value, Some(left))
 }
 
@@ -39,10 +43,7 @@ struct Rules<'a> {
 impl Rules<'_> {
     /// Resolves the terms of `expr`. `left` is given for a statement's whole right side.
     fn scope(&mut self, expr: &mut Expr, left: Option<&[Label]>) -> Result<()> {
-        let terms = match &mut expr.kind {
-            ExprKind::Sum(terms) => terms.as_mut_slice(),
-            _ => std::slice::from_mut(expr),
-        };
+        let terms = expr.terms_mut();
         let mut all_uses = Vec::new();
         for term in terms.iter_mut() {
             self.factors(term)?;
@@ -83,21 +84,28 @@ impl Rules<'_> {
             ExprKind::Conj(inner) | ExprKind::Negate(inner) => self.factors(inner)?,
             ExprKind::Product(factors) => factors.iter_mut().try_for_each(|factor| self.factors(factor))?,
             ExprKind::Sum(_) => self.scope(expr, None)?,
-            ExprKind::Reciprocal(inner) => {
+            ExprKind::Call(_, inner) => {
                 self.scope(inner, None)?;
                 expr.open = inner.open.clone();
-                if let Some(label) = expr.open.first() {
-                    return Err(Diagnostic::new("a divisor must be a scalar").note(&label.span, "open label"));
-                }
+            }
+            ExprKind::Power(parts) => {
+                self.scope(&mut parts[0], None)?;
+                self.closed(&mut parts[1])?;
+                expr.open = parts[0].open.clone();
+            }
+            ExprKind::Closed(inner) => self.closed(inner)?,
+            ExprKind::OuterSum(terms) => {
+                terms.iter_mut().try_for_each(|term| self.scope(term, None))?;
+                expr.open = terms.iter().flat_map(|term| term.open.clone()).collect();
+                expr.open.sort_by_key(|label| label.id);
+                expr.open.dedup_by_key(|label| label.id);
+            }
+            ExprKind::Antisym(pairs, body) => {
+                self.scope_keeping(pairs.as_flattened(), body)?;
+                expr.open = body.open.clone();
             }
             ExprKind::SumOver(bound, body) => {
-                let outer = self.kept.len();
-                self.kept.extend(bound.iter().map(|label| label.id));
-                self.scope(body, None)?;
-                self.kept.truncate(outer);
-                if let Some(label) = bound.iter().find(|l| body.open.iter().all(|open| open.id != l.id)) {
-                    return Err(self.missing(label, body));
-                }
+                self.scope_keeping(bound, body)?;
                 let free = body.open.iter().map(|label| label.id);
                 let free: Vec<LabelId> =
                     free.filter(|id| bound.iter().all(|label| label.id != *id)).collect();
@@ -108,12 +116,27 @@ impl Rules<'_> {
         Ok(())
     }
 
+    /// Resolves `body`, which must leave all of `labels` open.
+    fn scope_keeping(&mut self, labels: &[Label], body: &mut Expr) -> Result<()> {
+        let outer = self.kept.len();
+        self.kept.extend(labels.iter().map(|label| label.id));
+        self.scope(body, None)?;
+        self.kept.truncate(outer);
+        let absent = labels.iter().find(|label| body.open.iter().all(|open| open.id != label.id));
+        absent.map_or(Ok(()), |label| Err(self.missing(label, body)))
+    }
+
+    /// Resolves a scalar that sees no label from outside.
+    fn closed(&mut self, expr: &mut Expr) -> Result<()> {
+        Rules { names: self.names, kept: Vec::new() }.scope(expr, Some(&[]))
+    }
+
     fn missing(&self, label: &Label, term: &Expr) -> Diagnostic {
         let name = &self.names[label.id];
         Diagnostic::new(format!("label `{name}` is missing from a term"))
             .at(&label.span)
             .note(&term.span, format!("no open `{name}` here"))
-            .help("every term needs the same open labels; nothing broadcasts")
+            .help("every term needs the same open labels; only `outersum(…)` broadcasts")
     }
 
     fn miscounted(&self, id: LabelId, spans: &[Span]) -> Diagnostic {

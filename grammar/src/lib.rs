@@ -4,6 +4,7 @@
 //! leaves open. [`Einsum`] turns a NumPy string into the same tree. Nothing here looks at numbers.
 
 mod ast;
+mod crossings;
 mod diagnostic;
 mod einsum;
 mod labels;
@@ -12,4 +13,4 @@ mod parser;
 pub use ast::*;
 pub use diagnostic::Diagnostic;
 pub use einsum::Einsum;
-pub use parser::{normalize, parse};
+pub use parser::{is_constant, normalize, parse};

@@ -3,8 +3,9 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
-use tensorhlo_grammar::{Diagnostic, UNNAMED};
+use tensorhlo_grammar::Diagnostic;
 
+use crate::aliases;
 use crate::transcribe::{Host, Transcript};
 
 pub fn call(transcript: &Transcript) -> syn::Result<TokenStream> {
@@ -17,7 +18,12 @@ pub fn call(transcript: &Transcript) -> syn::Result<TokenStream> {
     let (mut borrows, mut reads, mut updates, mut stores) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (i, operand) in operands.iter().enumerate() {
         let unknown = || {
-            error(&Diagnostic::new(format!("`{UNNAMED}` is not defined")).at(&operand.name.span), transcript)
+            let (name, span) = (&operand.name.text, &operand.name.span);
+            let help = format!("say what it is after the string: `, {name:?} = &value`");
+            error(
+                &Diagnostic::new(format!("`{name}` is not a Rust expression")).at(span).help(help),
+                transcript,
+            )
         };
         let Host { tokens, is_pure } = transcript.hosts.get(&operand.name.text).ok_or_else(unknown)?;
         let span = tokens.span();
@@ -37,6 +43,7 @@ pub fn call(transcript: &Transcript) -> syn::Result<TokenStream> {
         stores.push(quote_spanned!(span=> #place.set_value(#update)));
         updates.push(update);
     }
+    let aliases = aliases::checks(&program, transcript)?;
     let names = operands.iter().map(|operand| &operand.name.text);
     let (outcome, fault) = (local("outcome", 0), local("fault", 0));
     Ok(quote!({
@@ -48,7 +55,7 @@ pub fn call(transcript: &Transcript) -> syn::Result<TokenStream> {
                 static SITE: ::tensorhlo::Site = ::tensorhlo::Site::new(#source, &[#(#names),*]);
                 &SITE
             }
-            .call([#(#reads),*]);
+            .call(&[#(#aliases),*], [#(#reads),*]);
             match #outcome {
                 ::core::result::Result::Ok([#(#results,)* #(#updates,)*]) => {
                     ::core::result::Result::Ok((#(#results),*)) #(.and_then({ let stored = #stores; move |all| stored.map(|()| all) }))*
@@ -61,7 +68,10 @@ pub fn call(transcript: &Transcript) -> syn::Result<TokenStream> {
 }
 
 /// The message at the culprit, and each note at its own token.
-fn error(fault: &Diagnostic, transcript: &Transcript) -> syn::Error {
+pub fn error(fault: &Diagnostic, transcript: &Transcript) -> syn::Error {
+    if let Some(literal) = transcript.literal {
+        return syn::Error::new(literal, fault.render(&transcript.text, None));
+    }
     let message = match &fault.help {
         Some(help) => format!("{}\nhelp: {help}", fault.message),
         None => fault.message.clone(),

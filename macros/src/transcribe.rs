@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use proc_macro2::{Delimiter, Group, Spacing, Span, TokenStream, TokenTree};
+use tensorhlo_grammar::Function;
 
 /// The macro's input as text.
 #[derive(Default)]
@@ -11,6 +12,8 @@ pub struct Transcript {
     pub text: String,
     /// The Rust expression behind each name.
     pub hosts: HashMap<String, Host>,
+    /// In the string form, the literal. Nothing can point inside it.
+    pub literal: Option<Span>,
     origins: Vec<(Range<usize>, Span)>,
 }
 
@@ -20,11 +23,21 @@ pub struct Host {
     pub is_pure: bool,
 }
 
+impl Host {
+    pub fn new(tokens: TokenStream) -> Self {
+        Self { is_pure: is_pure(tokens.clone()), tokens }
+    }
+}
+
 impl Transcript {
     pub fn new(tokens: TokenStream) -> Self {
         let mut transcript = Self::default();
         transcript.notation(tokens, ";\n");
         transcript
+    }
+
+    pub fn of_string(text: String, hosts: HashMap<String, Host>, literal: Span) -> Self {
+        Self { text, hosts, literal: Some(literal), origins: Vec::new() }
     }
 
     /// The token that a range of the text starts in, or else the last one before it.
@@ -43,6 +56,22 @@ impl Transcript {
         let tokens: Vec<TokenTree> = tokens.into_iter().collect();
         let mut rest = &tokens[..];
         while let Some(first) = rest.first() {
+            if let [
+                TokenTree::Ident(word),
+                equals,
+                TokenTree::Group(labels),
+                TokenTree::Ident(_) | TokenTree::Group(_),
+                ..,
+            ] = rest
+                && word == "order"
+                && is_punct(equals, '=')
+            {
+                self.push("order=", word.span());
+                self.enclosed(labels, "()", |this| this.labels(labels.stream()));
+                self.text.push(' ');
+                rest = &rest[3..];
+                continue;
+            }
             let (len, after) = (operand_len(rest), self.text.trim_end().chars().next_back());
             if len > 0 {
                 self.operand(&rest[..len]);
@@ -53,7 +82,7 @@ impl Transcript {
             let text = match operator {
                 ";" => semicolon.into(),
                 "," | "return" => format!("{operator} "),
-                _ if after.is_none_or(|c| "(=+-*/;".contains(c)) => operator.into(),
+                _ if after.is_none_or(|c| "(=+-*/^;".contains(c)) => operator.into(),
                 _ => format!(" {operator} "),
             };
             self.push(&text, first.span());
@@ -66,12 +95,14 @@ impl Transcript {
         let is = |group: &proc_macro2::Group, delimiter| group.delimiter() == delimiter;
         match tokens {
             [Ident(conj), Group(inner), Group(labels)]
-                if conj == "conj" && is(inner, Delimiter::Parenthesis) && is(labels, Delimiter::Bracket) =>
+                if (conj == "conj" || conj == "adjoint")
+                    && is(inner, Delimiter::Parenthesis)
+                    && is(labels, Delimiter::Bracket) =>
             {
-                self.push("conj(", conj.span());
+                self.push(&format!("{conj}("), conj.span());
                 self.host(&Vec::from_iter(inner.stream()));
-                self.enclosed(labels, "[]", |this| this.labels(labels.stream()));
                 self.push(")", inner.span_close());
+                self.enclosed(labels, "[]", |this| this.labels(labels.stream()));
             }
             [object @ .., Group(labels)] if is(labels, Delimiter::Bracket) => {
                 if !object.is_empty() {
@@ -80,12 +111,16 @@ impl Transcript {
                 self.enclosed(labels, "[]", |this| this.labels(labels.stream()));
             }
             [Group(inner)] if is(inner, Delimiter::Parenthesis) => self.bracket(inner),
-            [Ident(name), Group(inner)] if name == "conj" && is(inner, Delimiter::Parenthesis) => {
-                self.push("conj", name.span());
+            [Ident(name), Group(inner)]
+                if is_function(&name.to_string()) && is(inner, Delimiter::Parenthesis) =>
+            {
+                self.push(&name.to_string(), name.span());
                 self.bracket(inner);
             }
-            [Ident(name), Group(inner)] if name == "sum" && is(inner, Delimiter::Parenthesis) => {
-                self.push("sum", name.span());
+            [Ident(name), Group(inner)]
+                if (name == "sum" || name == "antisym") && is(inner, Delimiter::Parenthesis) =>
+            {
+                self.push(&name.to_string(), name.span());
                 let mut body: Vec<TokenTree> = inner.stream().into_iter().collect();
                 let labels =
                     body.drain(..body.iter().position(|token| is_punct(token, ';')).unwrap_or(0)).collect();
@@ -136,10 +171,12 @@ impl Transcript {
         let (mut name, mut count) = (written.clone(), 1);
         while self.hosts.get(&name).is_some_and(is_another) {
             count += 1;
-            name = format!("{written} #{count}");
+            name = format!("{written}#{count}");
         }
         let is_word =
             name.chars().all(|c| c.is_alphanumeric() || c == '_') && !name.starts_with(char::is_numeric);
+        // In Rust these are variables like any other.
+        let is_word = is_word && !["pi", "π", "begin", "end"].contains(&&*name);
         self.push(
             &if is_word { name.clone() } else { format!("`{name}`") },
             tokens.first().map_or_else(Span::call_site, TokenTree::span),
@@ -155,7 +192,12 @@ fn display_name(tokens: &TokenStream) -> String {
     tensorhlo_grammar::normalize(&tight.iter().fold(text, |text, part| text.replace(part, part.trim())))
 }
 
-fn is_punct(token: &TokenTree, character: char) -> bool {
+fn is_function(name: &str) -> bool {
+    ["conj", "tensorscalar", "outersum"].contains(&name)
+        || Function::ALL.iter().any(|function| function.name() == name)
+}
+
+pub fn is_punct(token: &TokenTree, character: char) -> bool {
     matches!(token, TokenTree::Punct(punct) if punct.as_char() == character)
 }
 
@@ -164,7 +206,7 @@ fn operator(tokens: &[TokenTree]) -> Option<&'static str> {
     let starts_with = |operator: &&str| {
         operator.len() <= tokens.len() && operator.chars().zip(tokens).all(|(c, token)| is_punct(token, c))
     };
-    [":=", "+=", "-=", "=", "+", "-", "*", "/", ";", ","].into_iter().find(starts_with)
+    [":=", "+=", "-=", "=", "+", "-", "*", "/", "^", ";", ","].into_iter().find(starts_with)
 }
 
 /// How many tokens come before the next operator. Generic arguments, as in `f::<A, B>`, hold no operators.

@@ -10,7 +10,7 @@ pub(crate) const RHS: usize = 2;
 
 /// `out[…] = α · operation(lhs[…], rhs[…])`, summed over the axes along which `out` does not move.
 ///
-/// The buffers that it reads are `lhs`, then `rhs` if there is one, then the scale if there is one.
+/// The buffers that it reads are `lhs`, then `rhs` if there is one, then the scale or the index of the shift.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Call {
     pub operation: Operation,
@@ -23,6 +23,15 @@ pub(crate) struct Call {
     pub scaling: Scaling,
     /// Add to `out`, instead of replacing it.
     pub accumulate: bool,
+    pub shift: Option<Shift>,
+}
+
+/// An offset that is known only at run time: `stride` times an `i64` below `count`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Shift {
+    pub buffer: usize,
+    pub stride: usize,
+    pub count: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,9 +40,11 @@ pub(crate) enum Operation {
     Permute,
     /// `lhs · rhs`
     Contract,
-    /// `lhs`, from another element type. This and `Map` take one axis, and ignore α, `conj` and `accumulate`.
+    /// `lhs`, from another element type. This and those below ignore α, `conj` and `accumulate`.
     Convert,
     Map(Function),
+    /// The largest absolute value in `lhs`.
+    Largest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,22 +85,21 @@ pub(crate) fn simplify(axes: &[Axis]) -> Vec<Axis> {
 
 impl Operation {
     fn all() -> impl Iterator<Item = Self> {
-        [Self::Permute, Self::Contract, Self::Convert].into_iter().chain(Function::ALL.map(Self::Map))
+        [Self::Permute, Self::Contract, Self::Convert, Self::Largest]
+            .into_iter()
+            .chain(Function::ALL.map(Self::Map))
     }
 
     fn target(self) -> String {
-        let name = match self {
-            Self::Permute => "permute",
-            Self::Contract => "contract",
-            Self::Convert => "convert",
-            Self::Map(function) => function.name(),
-        };
-        format!("tensorhlo.{name}")
+        match self {
+            Self::Map(function) => format!("tensorhlo.{}", function.name()),
+            other => format!("tensorhlo.{other:?}").to_lowercase(),
+        }
     }
 
     pub fn arity(self) -> usize {
         match self {
-            Self::Permute | Self::Convert => 1,
+            Self::Permute | Self::Convert | Self::Largest => 1,
             Self::Contract => 2,
             Self::Map(function) => function.arity(),
         }
@@ -108,7 +118,15 @@ impl Call {
             coefficient,
             scaling,
             accumulate: false,
+            shift: None,
         }
+    }
+
+    /// How many buffers it reads.
+    pub fn reads(&self) -> usize {
+        self.operation.arity()
+            + usize::from(self.scaling != Scaling::None)
+            + usize::from(self.shift.is_some())
     }
 
     /// The name of every custom call.
@@ -137,6 +155,10 @@ impl Call {
             ),
             ("scaling", vec![self.scaling as i64]),
             ("accumulate", vec![self.accumulate.into()]),
+            (
+                "shift",
+                self.shift.iter().flat_map(|s| [s.buffer, s.stride, s.count].map(|n| n as i64)).collect(),
+            ),
         ];
         attributes.retain(|(name, values)| {
             values.iter().any(|value| *value != 0) || (*name == "coefficient" && !values.is_empty())
@@ -170,6 +192,11 @@ impl Call {
             },
             scaling: *[Scaling::None, Scaling::Plain, Scaling::StrongZero].get(get("scaling", 0))?,
             accumulate: get("accumulate", 0) != 0,
+            shift: (get("shift", 2) != 0).then(|| Shift {
+                buffer: get("shift", 0).min(RHS),
+                stride: get("shift", 1),
+                count: get("shift", 2),
+            }),
         })
     }
 }

@@ -6,26 +6,26 @@ use smallvec::SmallVec;
 
 use super::kernels::{self, Kernel};
 use super::memory::{ALIGNMENT, Buffer};
-use super::plan::{Plan, Source};
-use crate::types::{Element, with_element};
+use super::plan::{Plan, Source, Step};
+use crate::types::c128;
 use crate::{Error, Result};
 
 /// A plan with its kernels prepared and its memory laid out.
 pub(crate) struct Direct {
     steps: Vec<Prepared>,
+    /// The size and alignment of each.
     input_bytes: Vec<(usize, usize)>,
     output_bytes: Vec<usize>,
-    constants: Buffer,
+    constants: Vec<c128>,
     scratch_bytes: usize,
 }
 
-struct Prepared {
-    kernel: Kernel,
-    reads: SmallVec<[Place; 3]>,
-    write: Place,
+enum Prepared {
+    Call { kernel: Kernel, reads: SmallVec<[Place; 3]>, write: Place },
+    Repeat { body: Direct, count: usize, operands: Vec<Place>, carried: Vec<Place>, scratch: Place },
 }
 
-/// An index for inputs and outputs, and a byte offset for the others.
+/// A byte offset into the scratch memory, or else an index.
 #[derive(Clone, Copy)]
 enum Place {
     Input(usize),
@@ -36,46 +36,57 @@ enum Place {
 
 impl Direct {
     pub fn new(plan: &Plan) -> Result<Self> {
-        let bytes = |slot: usize| plan.slots[slot].ty.len() * plan.slots[slot].ty.dtype.size();
+        let body = |step: &Step| {
+            if let Step::Repeat { body, .. } = step { Self::new(body).map(Some) } else { Ok(None) }
+        };
+        let bodies = plan.steps.iter().map(body).collect::<Result<Vec<_>>>()?;
+        let mut bytes: Vec<usize> =
+            plan.slots.iter().map(|slot| slot.ty.len() * slot.ty.dtype.size()).collect();
+        for (step, body) in plan.steps.iter().zip(&bodies) {
+            if let (Step::Repeat { scratch, .. }, Some(body)) = (step, body) {
+                bytes[*scratch] = body.scratch_bytes;
+            }
+        }
         let (offsets, scratch_bytes) = pack(plan, &bytes);
-        let is_constant = |source: Source| matches!(source, Source::Constant(_));
-        let mut constants =
-            Buffer::new(plan.slots.iter().filter(|slot| is_constant(slot.source)).count() * 16)?;
-        let (mut places, mut input_bytes, mut constant_end) = (Vec::new(), Vec::new(), 0);
+        let (mut places, mut input_bytes, mut constants) = (Vec::new(), Vec::new(), Vec::new());
         for (id, slot) in plan.slots.iter().enumerate() {
-            places.push(match slot.source {
+            let place = match slot.source {
                 Source::Input(index) => {
-                    input_bytes.push((bytes(id), slot.ty.dtype.real().size()));
+                    input_bytes.push((bytes[id], slot.ty.dtype.real().size()));
                     Place::Input(index)
                 }
                 Source::Constant(number) => {
-                    let place = &mut constants[constant_end..][..bytes(id)];
-                    with_element!(slot.ty.dtype, T => place.copy_from_slice(bytemuck::bytes_of(&T::from_number(number))));
-                    constant_end += 16;
-                    Place::Constant(constant_end - 16)
+                    constants.push(slot.ty.dtype.cell(number));
+                    Place::Constant(constants.len() - 1)
                 }
-                Source::Computed => plan.outputs.iter().position(|o| *o == id).map_or(Place::Scratch(offsets[id]), Place::Output),
-            });
+                Source::Computed => Place::Scratch(offsets[id]),
+            };
+            places.push(plan.outputs.iter().position(|output| *output == id).map_or(place, Place::Output));
         }
         let room = |slot: &usize| (plan.slots[*slot].ty.dtype, plan.slots[*slot].ty.len());
-        let prepare = |step: &super::plan::Step| {
-            let kernel =
-                Kernel::new(&step.call, &Vec::from_iter(step.reads.iter().map(room)), room(&step.write))?;
-            Ok(Prepared {
-                kernel,
-                reads: step.reads.iter().map(|slot| places[*slot]).collect(),
-                write: places[step.write],
+        let all = |slots: &[usize]| Vec::from_iter(slots.iter().map(|slot| places[*slot]));
+        let prepare = |(step, body): (&Step, Option<Self>)| {
+            Ok(match step {
+                Step::Call { call, reads, write } => {
+                    let kernel = Kernel::new(call, &Vec::from_iter(reads.iter().map(room)), room(write));
+                    Prepared::Call {
+                        kernel: kernel.map_err(Error::Execution)?,
+                        reads: all(reads).into(),
+                        write: places[*write],
+                    }
+                }
+                Step::Repeat { count, operands, carried, scratch, .. } => Prepared::Repeat {
+                    body: body.expect("prepared above"),
+                    count: *count,
+                    operands: all(operands),
+                    carried: all(carried),
+                    scratch: places[*scratch],
+                },
             })
         };
-        let steps =
-            plan.steps.iter().map(prepare).collect::<Result<_, String>>().map_err(Error::Execution)?;
-        Ok(Self {
-            steps,
-            input_bytes,
-            output_bytes: plan.outputs.iter().map(|slot| bytes(*slot)).collect(),
-            constants,
-            scratch_bytes,
-        })
+        let steps = plan.steps.iter().zip(bodies).map(prepare).collect::<Result<_>>()?;
+        let output_bytes = plan.outputs.iter().map(|slot| bytes[*slot]).collect();
+        Ok(Self { steps, input_bytes, output_bytes, constants, scratch_bytes })
     }
 
     /// Takes the row-major data of each operand, and gives that of each result.
@@ -88,35 +99,56 @@ impl Direct {
             self.output_bytes.iter().map(|len| Buffer::new(*len)).collect::<Result<SmallVec<[_; 2]>>>()?;
         let mut scratch = (self.scratch_bytes > 0).then(|| Buffer::new(self.scratch_bytes)).transpose()?;
         let scratch = scratch.as_deref_mut().unwrap_or_default().as_mut_ptr();
+        let inputs: SmallVec<[*const u8; 8]> = inputs.iter().map(|input| input.as_ptr()).collect();
         let results: SmallVec<[*mut u8; 4]> = outputs.iter_mut().map(|output| output.as_mut_ptr()).collect();
-        let address = |place: Place| match place {
-            Place::Input(index) => inputs[index].as_ptr().cast_mut(),
-            Place::Output(index) => results[index],
-            Place::Constant(offset) => self.constants.as_ptr().wrapping_add(offset).cast_mut(),
+        // SAFETY: all sizes are checked or were just allocated.
+        kernels::guarded(|| unsafe { self.execute(&inputs, &results, scratch) }).map_err(Error::Execution)?;
+        Ok(outputs)
+    }
+
+    /// # Safety
+    /// The buffers are apart, and have the sizes in `self`. A donated input is its output, and may be left out.
+    unsafe fn execute(&self, inputs: &[*const u8], outputs: &[*mut u8], scratch: *mut u8) {
+        let address = |place: &Place| match *place {
+            Place::Input(index) => inputs[index].cast_mut(),
+            Place::Output(index) => outputs[index],
+            Place::Constant(index) => std::ptr::from_ref(&self.constants[index]).cast_mut().cast(),
             Place::Scratch(offset) => scratch.wrapping_add(offset),
         };
-        kernels::guarded(|| {
-            for Prepared { kernel, reads, write } in &self.steps {
-                let mut pointers = [std::ptr::null(); 3];
-                pointers
-                    .iter_mut()
-                    .zip(reads)
-                    .for_each(|(pointer, place)| *pointer = address(*place).cast_const());
-                // SAFETY: each place has the size that the kernel was prepared for. Only computed slots are
-                // written, and `pack` keeps those that are in use at the same time apart.
-                unsafe { kernel.run(pointers, address(*write)) };
+        for step in &self.steps {
+            match step {
+                Prepared::Call { kernel, reads, write } => {
+                    let mut pointers = [std::ptr::null(); 3];
+                    pointers
+                        .iter_mut()
+                        .zip(reads)
+                        .for_each(|(pointer, place)| *pointer = address(place).cast_const());
+                    // SAFETY: each place has the size that the kernel was prepared for. Only outputs and scratch
+                    // are written, and `pack` keeps apart what is in use at the same time.
+                    unsafe { kernel.run(pointers, address(write)) };
+                }
+                Prepared::Repeat { body, count, operands, carried, scratch } => {
+                    let round = std::cell::Cell::new(0i64);
+                    let fixed = operands.iter().map(|place| address(place).cast_const());
+                    let inputs: Vec<*const u8> =
+                        [round.as_ptr().cast_const().cast()].into_iter().chain(fixed).collect();
+                    let carried: Vec<*mut u8> = carried.iter().map(address).collect();
+                    for i in 0..*count {
+                        round.set(i as i64);
+                        // SAFETY: the plan gives a loop whole slots of its body's types.
+                        unsafe { body.execute(&inputs, &carried, address(scratch)) };
+                    }
+                }
             }
-        })
-        .map_err(Error::Execution)?;
-        Ok(outputs)
+        }
     }
 }
 
 /// An offset for each intermediate, such that none overlap while in use, and the size of the whole.
-fn pack(plan: &Plan, bytes: &dyn Fn(usize) -> usize) -> (Vec<usize>, usize) {
+fn pack(plan: &Plan, bytes: &[usize]) -> (Vec<usize>, usize) {
     let mut lives = vec![(usize::MAX, 0); plan.slots.len()];
     for (time, step) in plan.steps.iter().enumerate() {
-        for &slot in step.reads.iter().chain([&step.write]) {
+        for slot in step.slots() {
             lives[slot] = (lives[slot].0.min(time), time);
         }
     }
@@ -124,12 +156,12 @@ fn pack(plan: &Plan, bytes: &dyn Fn(usize) -> usize) -> (Vec<usize>, usize) {
         |slot: &usize| plan.slots[*slot].source == Source::Computed && !plan.outputs.contains(slot);
     let mut slots: Vec<usize> = (0..plan.slots.len()).filter(is_scratch).collect();
     // Placing the largest first leaves gaps that the small ones fill.
-    slots.sort_by_key(|slot| std::cmp::Reverse(bytes(*slot)));
+    slots.sort_by_key(|slot| std::cmp::Reverse(bytes[*slot]));
     let (mut offsets, mut total) = (vec![0; plan.slots.len()], 0);
     let mut in_use = vec![Vec::<(usize, usize)>::new(); plan.steps.len()];
     for slot in slots {
         let (size, life) =
-            (bytes(slot).next_multiple_of(ALIGNMENT), &mut in_use[lives[slot].0..=lives[slot].1]);
+            (bytes[slot].next_multiple_of(ALIGNMENT), &mut in_use[lives[slot].0..=lives[slot].1]);
         let mut taken = life.concat();
         taken.sort_unstable();
         let offset = taken

@@ -22,6 +22,15 @@ impl Layout {
         Self(labels)
     }
 
+    /// `extents`, with 1 for the labels that are not in this layout.
+    pub fn only(&self, extents: &[usize]) -> Dims {
+        extents
+            .iter()
+            .enumerate()
+            .map(|(label, extent)| if self.0.contains(&label) { *extent } else { 1 })
+            .collect()
+    }
+
     pub fn strides(&self, extents: &[usize]) -> Dims {
         let (mut strides, mut size) = (Dims::from_elem(0, extents.len()), 1);
         for &label in self.0.iter().rev() {

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
+use std::path::Path;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::{Error, Result, error};
@@ -97,11 +98,23 @@ impl DerefMut for Buffer {
     }
 }
 
-/// The bytes of memory in this machine.
+/// The bytes of memory that this process can have.
 pub(crate) fn physical_memory() -> f64 {
-    // SAFETY: `sysconf` has no preconditions.
-    static BYTES: LazyLock<f64> = LazyLock::new(|| unsafe {
-        libc::sysconf(libc::_SC_PHYS_PAGES) as f64 * libc::sysconf(libc::_SC_PAGESIZE) as f64
+    static BYTES: LazyLock<f64> = LazyLock::new(|| {
+        // SAFETY: `sysconf` has no preconditions.
+        let machine =
+            unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as f64 * libc::sysconf(libc::_SC_PAGESIZE) as f64 };
+        // Containers and batch systems set their limit on the control group, or on one above it.
+        let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let own = Path::new(groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default());
+        let limit = |group| {
+            std::fs::read_to_string(Path::new("/sys/fs/cgroup").join(group).join("memory.max"))
+                .ok()?
+                .trim()
+                .parse()
+                .ok()
+        };
+        own.ancestors().filter_map(limit).fold(machine, f64::min)
     });
     *BYTES
 }

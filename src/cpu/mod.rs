@@ -14,6 +14,7 @@ pub(crate) use call::Call;
 pub(crate) use direct::Direct;
 #[cfg(test)]
 pub(crate) use kernels::guarded;
+pub use kernels::multiply_adds_done;
 pub(crate) use kernels::{permute, run_call};
 pub(crate) use memory::{Buffer, physical_memory};
-pub(crate) use plan::{Plan, Slot, Source};
+pub(crate) use plan::{Plan, Source, Step};

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use tensorhlo_grammar::{Diagnostic, Expr, ExprKind, Indices, LabelId, Literal, Name, Span, Statement};
+use tensorhlo_grammar::{
+    Diagnostic, Expr, ExprKind, Indices, Label, LabelId, Literal, Name, Span, Statement,
+};
 
 use super::statement::{Result, Scope};
-use crate::ir::{Builder, Factor, Function, Scale, Term, Value};
+use crate::ir::{Builder, Factor, Scale, Term, Value};
 use crate::types::{DType, Kind, Number, Type, c128};
 
 /// Lowers the right side of one statement.
@@ -37,7 +39,14 @@ pub(super) struct Leg<'a> {
     span: Span,
 }
 
-impl Scaled<'_> {
+impl<'a> Scaled<'a> {
+    /// `value`, whose axes are `legs` in order. A scalar is kept apart from the tensors of a product.
+    pub fn of(value: Value, legs: Legs<'a>) -> Self {
+        let tensor =
+            (!legs.is_empty()).then(|| Factor { value, labels: legs.keys().copied().collect(), conj: false });
+        Self { scale: legs.is_empty().then_some(value), tensor, legs, ..Self::literal(Number::ONE) }
+    }
+
     pub fn literal(coefficient: Number) -> Self {
         Self { coefficient, scale: None, tensor: None, legs: Legs::new(), is_target: false }
     }
@@ -50,7 +59,7 @@ impl Scaled<'_> {
         self.coefficient = -self.coefficient;
     }
 
-    fn open(&self) -> Vec<LabelId> {
+    pub fn open(&self) -> Vec<LabelId> {
         self.legs.keys().copied().collect()
     }
 }
@@ -62,7 +71,7 @@ impl<'a> Lowering<'_, 'a> {
 
     /// The value of `expr`, with exactly its open labels.
     pub fn expr(&mut self, expr: &'a Expr) -> Result<Scaled<'a>> {
-        let mut result = match &expr.kind {
+        let result = match &expr.kind {
             ExprKind::Literal(literal) => Scaled::literal(match *literal {
                 Literal::Integer(n) if self.precision.kind() == Kind::Integer => Number::Integer(n),
                 Literal::Integer(n) => Number::Real(n as f64),
@@ -77,18 +86,31 @@ impl<'a> Lowering<'_, 'a> {
                 inner.negate();
                 inner
             }
-            ExprKind::Reciprocal(inner) => {
-                let divisor = self.expr(inner)?;
-                self.divide(Number::ONE, divisor, &inner.span)?
+            ExprKind::Call(function, inner) => {
+                self.expr(inner).and_then(|x| self.call(*function, x, &expr.span))?
             }
+            ExprKind::Power(parts) => {
+                let (base, exponent) = (self.expr(&parts[0])?, self.expr(&parts[1])?);
+                self.power(base, exponent, &expr.span)?
+            }
+            ExprKind::Closed(inner) => {
+                Scaled::of(self.expr(inner).and_then(|x| self.materialize(x))?, Legs::new())
+            }
+            ExprKind::OuterSum(terms) => self.outer_sum(terms)?,
+            ExprKind::Antisym(pairs, body) => self.expr(body).and_then(|x| self.antisymmetrize(pairs, x))?,
             ExprKind::Product(factors) => self.product(factors, &expr.open)?,
             ExprKind::Sum(_) => self.terms(expr).and_then(|terms| self.sum(terms))?,
             ExprKind::SumOver(_, body) => self.expr(body)?,
         };
-        result.legs.retain(|id, _| expr.open.binary_search_by_key(id, |label| label.id).is_ok());
-        let open = result.open();
-        result.tensor = result.tensor.map(|tensor| self.builder().reduce(tensor, &open));
-        Ok(result)
+        Ok(self.keep_only(result, &expr.open))
+    }
+
+    /// Takes the diagonals of `x`, and sums the labels that are not `open`.
+    pub fn keep_only(&mut self, mut x: Scaled<'a>, open: &[Label]) -> Scaled<'a> {
+        x.legs.retain(|id, _| open.binary_search_by_key(id, |label| label.id).is_ok());
+        let open = x.open();
+        x.tensor = x.tensor.map(|tensor| self.builder().reduce(tensor, &open));
+        x
     }
 
     /// The terms of a sum, or the expression as its only term.
@@ -106,9 +128,9 @@ impl<'a> Lowering<'_, 'a> {
         if labels.len() != ty.rank() {
             let plural = if labels.len() == 1 { "" } else { "s" };
             let message =
-                format!("`{}` has rank {}, but {} label{plural}", name.text, ty.rank(), labels.len());
+                format!("{} has rank {}, but {} label{plural}", quoted(&name.text), ty.rank(), labels.len());
             let span = indices.map_or(&name.span, |indices| &indices.span);
-            return Err(Diagnostic::new(message).note(span, format!("`{}` is {ty}", name.text)));
+            return Err(Diagnostic::new(message).note(span, format!("{} is {ty}", quoted(&name.text))));
         }
         let mut operand = Scaled::literal(Number::ONE);
         for (label, &extent) in labels.iter().zip(&ty.shape) {
@@ -147,35 +169,18 @@ impl<'a> Lowering<'_, 'a> {
         if first.extent == leg.extent {
             return Ok(());
         }
-        let size = |leg: &Leg| format!("size {} in `{}`", leg.extent, leg.owner);
+        let size = |leg: &Leg| format!("size {} in {}", leg.extent, quoted(leg.owner));
         let message =
             format!("label `{}` has {} but {}", self.statement.label_names[id], size(first), size(leg));
         let note = |leg: &Leg| format!("size {}", leg.extent);
         Err(Diagnostic::new(message).note(&leg.span, note(leg)).note(&first.span, note(first)))
     }
 
-    fn conj(&mut self, mut x: Scaled<'a>) -> Scaled<'a> {
+    pub fn conj(&mut self, mut x: Scaled<'a>) -> Scaled<'a> {
         x.coefficient = x.coefficient.conj();
         x.tensor.iter_mut().for_each(|tensor| tensor.conj = !tensor.conj);
-        let conjugate = |value| vec![Factor { conj: true, ..Factor::plain(value, 0) }.into()];
-        x.scale = x.scale.map(|scale| self.builder().add(conjugate(scale), &[]));
+        x.scale = x.scale.map(|scale| self.builder().conj(scale));
         x
-    }
-
-    /// `numerator / divisor`
-    pub fn divide(&mut self, numerator: Number, mut divisor: Scaled<'a>, span: &Span) -> Result<Scaled<'a>> {
-        if divisor.coefficient.is(0) {
-            return Err(Diagnostic::new("division by zero").at(span));
-        }
-        let mut quotient =
-            Scaled::literal(numerator / std::mem::replace(&mut divisor.coefficient, Number::ONE));
-        if divisor.as_literal().is_none() {
-            let divisor = self.materialize(divisor)?;
-            let ty = self.builder().ty(divisor).clone();
-            let one = self.builder().constant(Number::ONE, ty);
-            quotient.scale = Some(self.builder().map(Function::Divide, &[one, divisor]));
-        }
-        Ok(quotient)
     }
 
     pub fn sum(&mut self, mut terms: Vec<Scaled<'a>>) -> Result<Scaled<'a>> {
@@ -186,15 +191,8 @@ impl<'a> Lowering<'_, 'a> {
         {
             return Ok(Scaled::literal(literal));
         }
-        let mut sum = Scaled { legs: self.common_legs(&terms)?, ..Scaled::literal(Number::ONE) };
-        let is_scalar = terms.iter().all(|term| term.tensor.is_none());
-        let value = self.add(terms)?;
-        if is_scalar {
-            sum.scale = Some(value);
-        } else {
-            sum.tensor = Some(Factor { value, labels: sum.open().into(), conj: false });
-        }
-        Ok(sum)
+        let legs = self.common_legs(&terms)?;
+        Ok(Scaled::of(self.add(terms)?, legs))
     }
 
     /// A value whose axes are the open labels, in order.
@@ -241,4 +239,9 @@ impl<'a> Lowering<'_, 'a> {
             (None, None) => Factor::plain(builder.constant(coefficient, Type::new(dtype, &[])), 0).into(),
         })
     }
+}
+
+/// The operands of an einsum string go by their positions.
+fn quoted(name: &str) -> String {
+    if name.parse::<usize>().is_ok() { format!("operand {name}") } else { format!("`{name}`") }
 }

@@ -1,6 +1,7 @@
 //! From source text and operand types to the IR.
 
 mod expression;
+mod functions;
 mod product;
 mod statement;
 
@@ -34,12 +35,21 @@ enum Form {
     Einsum(Einsum),
 }
 
-/// Choices that change how a program is computed, but not what it computes.
+/// How a program is built.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
     /// The contraction order, in opt_einsum's format. It applies to each product of as many tensors as it joins.
     pub path: Option<Vec<Vec<usize>>>,
+    /// The effort to spend on the order of each large product: about this long on two cores. The same effort
+    /// always finds the same order. By default it follows the cost of the product.
+    pub search_seconds: Option<f64>,
+    /// The bytes that intermediates may take at once. A program that needs more is computed in slices.
+    /// [`Program::load`] does the same with the machine's memory as the limit.
+    pub memory_limit: Option<u64>,
+    /// Carries decimal exponents apart, for values that no float can hold. Each result `x` then has a largest
+    /// magnitude of 1, and is followed by the scalar `x_log10`.
+    pub split_exponent: bool,
 }
 
 /// Which values a program returns.
@@ -110,6 +120,19 @@ impl Notation {
                     .and_then(|program| statement::lower(&program, &operands, options, outputs))
             }
         };
-        lowered.map_err(|fault| Error::Notation(fault.render(&self.text, self.file.as_deref())))
+        lowered
+            .map_err(|fault| Error::Notation(fault.render(&self.text, self.file.as_deref())))?
+            .optimize(options)
+    }
+}
+
+impl Program {
+    /// The passes between the front end and the targets, in their order.
+    pub(crate) fn optimize(&self, options: &Options) -> Result<Self> {
+        let mut program = self.simplify();
+        if let Some(limit) = options.memory_limit {
+            program = program.within(limit as f64)?.into_owned();
+        }
+        Ok(if options.split_exponent { program.split_exponents() } else { program })
     }
 }

@@ -1,25 +1,35 @@
 //! Products: scalars are gathered, and the tensors are contracted in pairs, in a good order.
 
-use tensorhlo_grammar::{Diagnostic, Expr, ExprKind, Label, LabelId};
+use std::sync::Arc;
+
+use tensorhlo_grammar::{self as ast, Diagnostic, Expr, ExprKind, Label, LabelId};
 
 use super::expression::{Legs, Lowering, Scaled};
 use super::statement::Result;
-use crate::ir::Factor;
-use crate::order::{self, Network, Partial};
+use crate::ir::{Factor, Function, Product};
+use crate::order::{self, Network, Order, Partial};
 use crate::types::Number;
 
 impl<'a> Lowering<'_, 'a> {
     pub fn product(&mut self, factors: &'a [Expr], open: &[Label]) -> Result<Scaled<'a>> {
         let mut product = Scaled::literal(Number::ONE);
-        let mut parts = Vec::new();
+        let (mut parts, mut names, mut divisors) = (Vec::new(), Vec::new(), Vec::new());
         for factor in factors {
-            let part = if let ExprKind::Reciprocal(divisor) = &factor.kind {
-                // Dividing what there is keeps `3/10` exact, where `3 * (1/10)` is not.
-                let (numerator, value) =
-                    (std::mem::replace(&mut product.coefficient, Number::ONE), self.expr(divisor)?);
-                self.divide(numerator, value, &divisor.span)?
-            } else {
-                self.expr(factor)?
+            let part = match &factor.kind {
+                ExprKind::Call(ast::Function::Inv, divisor) if divisor.open.is_empty() => {
+                    let value = self.expr(divisor)?;
+                    // A reciprocal is rounded, and may overflow. So only `1/6` and `x/2` become coefficients.
+                    let is_fraction = parts.is_empty() && product.scale.is_none();
+                    if value.as_literal().is_some_and(|number| is_fraction || has_exact_reciprocal(number)) {
+                        let operands = vec![Scaled::literal(product.coefficient), value];
+                        product.coefficient =
+                            self.apply(Function::Divide, operands, &divisor.span)?.coefficient;
+                    } else {
+                        divisors.push((value, &divisor.span));
+                    }
+                    continue;
+                }
+                _ => self.expr(factor)?,
             };
             product.coefficient = product.coefficient * part.coefficient;
             product.scale = match (product.scale, part.scale) {
@@ -28,6 +38,7 @@ impl<'a> Lowering<'_, 'a> {
             };
             if part.tensor.is_some() {
                 parts.push(part);
+                names.push(name(factor));
             }
         }
         product.legs = self.common_legs(&parts)?;
@@ -35,32 +46,62 @@ impl<'a> Lowering<'_, 'a> {
         let mut tensors: Vec<Factor> = parts.into_iter().filter_map(|part| part.tensor).collect();
         product.tensor = match tensors.len() {
             0 | 1 => tensors.pop(),
-            _ => Some(self.network(tensors, &product.legs, open)?),
+            _ => Some(self.network(tensors, names, &product.legs, open)?),
         };
-        Ok(product)
+        product = self.keep_only(product, open);
+        divisors
+            .into_iter()
+            .try_fold(product, |x, (divisor, span)| self.apply(Function::Divide, vec![x, divisor], span))
     }
 
-    fn network(&mut self, mut tensors: Vec<Factor>, legs: &Legs, open: &[Label]) -> Result<Factor> {
-        let extent = |id| legs.get(&id).map_or(1, |leg| leg.extent);
+    fn network(
+        &mut self,
+        mut tensors: Vec<Factor>,
+        tensor_names: Vec<String>,
+        legs: &Legs,
+        open: &[Label],
+    ) -> Result<Factor> {
+        let label_names = Vec::from_iter(self.statement.label_names.iter().cloned());
         let network = Network {
             tensors: tensors.iter().map(|tensor| tensor.labels.to_vec()).collect(),
             output: open.iter().map(|label| label.id).collect(),
-            extents: (0..self.statement.label_names.len()).map(extent).collect(),
+            extents: (0..label_names.len()).map(|id| legs.get(&id).map_or(1, |leg| leg.extent)).collect(),
         };
-        let order = match &self.scope.options.path {
-            Some(path) if order::tensors_in(path) == tensors.len() => {
-                self.scope.path_used = true;
-                order::follow(&network, path).map_err(Diagnostic::new)?
-            }
-            _ => order::search(&network),
-        };
-        self.builder().paths.push(order::to_path(&order));
+        let order = self.order(&network, legs)?;
         let mut partial = Partial::new(&network);
-        for pair in order {
-            let made = partial.contract(pair);
+        for pair in &order {
+            let made = partial.contract(*pair);
             tensors.push(self.contract(pair.map(|i| tensors[i].clone()), &partial.labels[made]));
         }
+        self.builder().origin.products.push(Arc::new(Product { tensor_names, label_names, network, order }));
         Ok(tensors.swap_remove(tensors.len() - 1))
+    }
+
+    fn order(&mut self, network: &Network, legs: &Legs) -> Result<Order> {
+        let options = self.scope.options;
+        if let Some(path) =
+            options.path.as_ref().filter(|path| order::tensors_in(path) == network.tensors.len())
+        {
+            self.scope.path_used = true;
+            return order::follow(network, path).map_err(Diagnostic::new);
+        }
+        if let Some(labels) = &self.statement.order {
+            return Ok(by_labels(network, labels.iter().map(|label| label.id)));
+        }
+        let found = order::search(network, options.search_seconds);
+        // Of equally cheap orders, the one that numbered labels ask for is the least surprising.
+        let numbers: Option<Vec<(i64, LabelId)>> =
+            legs.keys().map(|id| Some((self.statement.label_names[*id].parse().ok()?, *id))).collect();
+        let Some(mut numbers) = numbers.filter(|_| found.len() > 1) else { return Ok(found) };
+        numbers.sort_unstable();
+        let written =
+            by_labels(network, numbers.into_iter().filter(|(number, _)| *number > 0).map(|(_, id)| id));
+        let cost = order::cost(network, &written);
+        Ok(if cost.is_finite() && cost <= order::cost(network, &found) * (1.0 + 1e-12) {
+            written
+        } else {
+            found
+        })
     }
 
     /// A real factor becomes complex only where it meets a complex one.
@@ -69,5 +110,32 @@ impl<'a> Lowering<'_, 'a> {
         let dtype = builder.ty(factors[0].value).dtype.promote(builder.ty(factors[1].value).dtype);
         let factors = factors.map(|factor| Factor { value: builder.convert(factor.value, dtype), ..factor });
         Factor { value: builder.contract(factors, open), labels: open.into(), conj: false }
+    }
+}
+
+/// Joins the tensors that have each of `labels` in turn, and then the rest from left to right.
+fn by_labels(network: &Network, labels: impl Iterator<Item = LabelId>) -> Order {
+    let (mut partial, mut rest) = (Partial::new(network), Vec::from_iter(0..network.tensors.len()));
+    for label in labels.map(Some).chain([None]) {
+        let has = |tensor: &mut usize| label.is_none_or(|label| partial.labels[*tensor].contains(&label));
+        let holders: Vec<usize> = rest.extract_if(.., has).collect();
+        rest.extend(holders.into_iter().reduce(|a, b| partial.contract([a, b])));
+    }
+    partial.order
+}
+
+/// True for powers of two that every element type can hold the reciprocal of.
+fn has_exact_reciprocal(number: Number) -> bool {
+    let x = number.complex();
+    x.im == 0.0 && (-14..=14).any(|power| x.re.abs() == 2f64.powi(power))
+}
+
+/// What to call a factor in a picture.
+fn name(factor: &Expr) -> String {
+    match &factor.kind {
+        ExprKind::Tensor(name, _) => name.text.clone(),
+        ExprKind::Negate(inner) => name(inner),
+        ExprKind::Conj(inner) => name(inner) + "*",
+        _ => "(…)".into(),
     }
 }

@@ -44,6 +44,11 @@ pub(super) fn lower(
             OperandType::Tensor(ty) => (ty.clone(), false),
             OperandType::Number(dtype) => (Type::new(number_type(dtype.kind(), operands), &[]), true),
         };
+        if ast::is_constant(name) && program.operands().iter().all(|operand| operand.name.text != *name) {
+            return Err(Diagnostic::new(format!(
+                "`{name}` is a constant of the notation; give the operand another name"
+            )));
+        }
         let value = scope.builder.input(name, ty);
         if scope.names.insert(name, Binding { value, weak, external: true }).is_some() {
             return Err(Diagnostic::new(format!("operand `{name}` is given twice")));
@@ -61,7 +66,9 @@ pub(super) fn lower(
     };
     let mut values = Vec::new();
     for name in results {
-        values.push((name.text.clone(), scope.lookup(name)?.value));
+        let Binding { value, weak, .. } = scope.lookup(name)?;
+        scope.builder.origin.numbers.extend(weak.then_some(values.len()));
+        values.push((name.text.clone(), value));
     }
     if let Outputs::ResultsAndUpdates = outputs {
         let updated = program.operands().into_iter().filter(|operand| operand.updated);
@@ -77,8 +84,7 @@ fn number_type(kind: Kind, operands: &[(&str, &OperandType)]) -> DType {
         OperandType::Number(_) => None,
     });
     let first = precisions.next().unwrap_or(DType::I64);
-    // Integers stay wide: one that scales i32 data may still meet a fraction.
-    let shared = first.kind() == Kind::Real && first.size() >= 4 && precisions.all(|other| other == first);
+    let shared = first.size() >= 4 && precisions.all(|other| other == first);
     if shared { first } else { DType::I64 }.raise(kind)
 }
 
@@ -113,7 +119,7 @@ impl<'a> Scope<'a> {
 
         let external = old.is_some_and(|old| old.external);
         if let Some(old) = old.filter(|old| !old.weak) {
-            let stored = self.builder.ty(old.value).dtype;
+            let [stored, dtype] = [old.value, value].map(|value| self.builder.ty(value).dtype);
             if dtype.kind() > stored.kind() {
                 return Err(Diagnostic::new(format!(
                     "a {dtype} value cannot be stored in `{}`",
@@ -136,7 +142,10 @@ impl<'a> Scope<'a> {
         let (mut kind, mut names) = (Kind::Integer, Vec::new());
         statement.value.walk(&mut |expr| match &expr.kind {
             ExprKind::Literal(Literal::ImaginaryUnit) => kind = Kind::Complex,
-            ExprKind::Literal(Literal::Real(_)) | ExprKind::Reciprocal(_) => kind = kind.max(Kind::Real),
+            ExprKind::Power(parts)
+                if matches!(parts[1].kind, ExprKind::Literal(Literal::Integer(1..=64))) => {}
+            ExprKind::Literal(Literal::Real(_)) | ExprKind::Power(_) => kind = kind.max(Kind::Real),
+            ExprKind::Call(function, _) => kind = kind.max(super::functions::least_kind(*function)),
             _ => names.extend(expr.name()),
         });
         let mut strong = None::<DType>;

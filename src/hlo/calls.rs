@@ -1,29 +1,50 @@
 //! The CPU target: each step of the plan becomes a custom call.
 
-use super::module::{Module, Ssa};
-use crate::cpu::{Plan, Source};
-use crate::ir::Program;
+use super::module::{Block, Ssa};
+use crate::cpu::{Plan, Source, Step};
 
-pub(super) fn lower(program: &Program, plan: &Plan) -> Module {
-    let mut module = Module::new(program);
-    let initial = |slot: &crate::cpu::Slot| match slot.source {
-        Source::Input(index) => Some(module.argument(index)),
-        Source::Constant(number) => Some(module.splat(number, &slot.ty)),
-        Source::Computed => None,
-    };
+pub(super) fn lower(plan: &Plan, block: &mut Block, arguments: &[Ssa]) -> Vec<Ssa> {
     // The latest contents of each slot.
-    let mut contents: Vec<Option<Ssa>> = plan.slots.iter().map(initial).collect();
-    let written = "a slot is written before it is read";
-    for step in &plan.steps {
-        let old = contents[step.write].as_ref();
-        let operands: Vec<&Ssa> =
-            step.reads.iter().map(|slot| contents[*slot].as_ref().expect(written)).chain(old).collect();
-        let (call, ty) = (&step.call, plan.slots[step.write].ty.clone());
-        // XLA merges equal calls, which could make a kernel's result one of its own operands.
-        let attributes = [call.encode(), vec![("slot", vec![step.write as i64])]].concat();
-        contents[step.write] =
-            Some(module.custom_call(&call.target(), &operands, &attributes, old.is_some(), ty));
+    let mut contents: Vec<Option<Ssa>> = Vec::new();
+    for slot in &plan.slots {
+        contents.push(match slot.source {
+            Source::Input(index) => Some(arguments[index].clone()),
+            Source::Constant(number) => Some(block.splat(number, &slot.ty)),
+            Source::Computed => None,
+        });
     }
-    module.results = plan.outputs.iter().map(|slot| contents[*slot].clone().expect(written)).collect();
-    module
+    let read = |contents: &[Option<Ssa>], slots: &[usize]| -> Vec<Ssa> {
+        slots
+            .iter()
+            .map(|slot| contents[*slot].clone().expect("a slot is written before it is read"))
+            .collect()
+    };
+    for step in &plan.steps {
+        match step {
+            Step::Call { call, reads, write } => {
+                let (reads, old) = (read(&contents, reads), contents[*write].take());
+                let operands: Vec<&Ssa> = reads.iter().chain(&old).collect();
+                // XLA merges equal calls, which could make a kernel's result one of its own operands.
+                let attributes = [call.encode(), vec![("slot", vec![*write as i64])]].concat();
+                let ty = old.as_ref().map_or(&plan.slots[*write].ty, |old| &old.ty).clone();
+                contents[*write] =
+                    Some(block.custom_call(&call.target(), &operands, &attributes, old.is_some(), ty));
+            }
+            Step::Repeat { body, count, operands, carried, .. } => {
+                let fixed = read(&contents, operands);
+                let round = |inner: &mut Block, round: &Ssa, carried: &[Ssa]| {
+                    lower(body, inner, &[std::slice::from_ref(round), &fixed, carried].concat())
+                };
+                for (slot, last) in carried.iter().zip(block.repeat(*count, &read(&contents, carried), round))
+                {
+                    contents[*slot] = Some(last);
+                }
+            }
+        }
+    }
+    read(&contents, &plan.outputs)
+        .iter()
+        .zip(&plan.results)
+        .map(|(slot, ty)| block.reshape(slot, &ty.shape))
+        .collect()
 }

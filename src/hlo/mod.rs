@@ -1,6 +1,7 @@
 //! From the IR to StableHLO.
 
 mod calls;
+mod labelled;
 mod module;
 mod ops;
 mod portable;
@@ -8,7 +9,7 @@ mod portable;
 pub use module::Module;
 
 use crate::Result;
-use crate::ir::Program;
+use crate::ir::{Op, Program};
 
 /// The flavour of StableHLO to emit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,13 +24,16 @@ impl Program {
     /// Lowers the program. This needs no plugin.
     pub fn stablehlo(&self, target: Target) -> Result<Module> {
         self.check_sizes()?;
-        Ok(match target {
-            Target::Portable => portable::lower(self),
-            Target::Cpu => calls::lower(self, &crate::cpu::Plan::new(self)),
-        })
+        Ok(Module::new(self, |block, arguments| match target {
+            Target::Portable => portable::lower(self, block, arguments),
+            Target::Cpu => calls::lower(&crate::cpu::Plan::new(self, &[]), block, arguments),
+        }))
     }
 
     pub(crate) fn check_sizes(&self) -> Result<()> {
-        self.nodes.iter().try_for_each(|node| node.ty.check_size())
+        self.nodes.iter().try_for_each(|node| match &node.op {
+            Op::Repeat(repeat) => repeat.body.0.check_sizes(),
+            _ => node.ty.check_size(),
+        })
     }
 }

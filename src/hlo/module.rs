@@ -1,6 +1,6 @@
 //! An MLIR module of one function, and its two printed forms.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use indexmap::IndexSet;
 
@@ -13,12 +13,24 @@ pub struct Module {
     /// The names of operands and results, for the reader.
     heading: String,
     arguments: Vec<Ssa>,
-    operations: IndexSet<Operation>,
-    pub(super) results: Vec<Ssa>,
+    body: Block,
+    results: Vec<Ssa>,
 }
 
+/// The operations of a function or of a loop's body.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Block {
+    /// Keeps its names apart from those of the blocks around it.
+    prefix: String,
+    /// The number of results of each operation, and its text in the usual and in the generic form.
+    operations: IndexSet<(usize, [String; 2])>,
+}
+
+const USUAL: usize = 0;
+const GENERIC: usize = 1;
+
 /// A value in a module.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub(super) struct Ssa {
     name: String,
     pub ty: Type,
@@ -26,72 +38,25 @@ pub(super) struct Ssa {
     pub is_mask: bool,
 }
 
-/// An operation with one result.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Operation {
-    pub name: &'static str,
-    pub operands: Vec<Ssa>,
-    pub result: String,
-    /// What follows the name in the usual form, if the operation has one.
-    pub usual: Option<String>,
-    /// What stands between operands and type in the generic form.
-    pub generic: String,
-}
-
 impl Module {
-    /// A module with the arguments of `program`, and no operations yet.
-    pub(super) fn new(program: &Program) -> Self {
-        let argument = |(i, (_, ty)): (usize, (_, &Type))| Ssa {
-            name: format!("%arg{i}"),
-            ty: ty.clone(),
-            is_mask: false,
-        };
+    /// `lower` is given the arguments of `program`, and returns its results.
+    pub(super) fn new(program: &Program, lower: impl FnOnce(&mut Block, &[Ssa]) -> Vec<Ssa>) -> Self {
+        let mut body = Block::default();
+        let arguments = body.arguments(program.operands().map(|(_, ty)| ty.clone()));
         let operands = join(program.operands().map(|(name, _)| name.escape_debug()), ", ");
-        let results = join(program.results().map(|(name, _)| name.escape_debug()), ", ");
-        Self {
-            heading: format!("({operands}) -> ({results})"),
-            arguments: program.operands().enumerate().map(argument).collect(),
-            operations: IndexSet::new(),
-            results: Vec::new(),
-        }
-    }
-
-    pub(super) fn argument(&self, index: usize) -> Ssa {
-        self.arguments[index].clone()
-    }
-
-    /// Appends an operation, unless an equal one is there already.
-    pub(super) fn push(&mut self, operation: Operation, ty: Type) -> Ssa {
-        let is_mask = operation.result.ends_with("i1>");
-        Ssa { name: format!("%{}", self.operations.insert_full(operation).0), ty, is_mask }
+        let names = join(program.results().map(|(name, _)| name.escape_debug()), ", ");
+        let results = lower(&mut body, &arguments);
+        Self { heading: format!("({operands}) -> ({names})"), arguments, body, results }
     }
 
     /// The generic form, which MLIR tools read without knowing the StableHLO dialect.
     pub fn generic(&self) -> String {
-        let mut text = String::new();
-        self.write_generic(&mut text).expect("a string takes any text");
-        text
-    }
-
-    fn write_generic(&self, f: &mut String) -> fmt::Result {
-        let (arguments, results) = (types(&self.arguments), types(&self.results));
-        writeln!(f, "\"builtin.module\"() ({{\n  // {}", self.heading)?;
-        writeln!(
-            f,
-            "  \"func.func\"() <{{function_type = ({arguments}) -> ({results}), sym_name = \"main\"}}> ({{"
-        )?;
-        if !self.arguments.is_empty() {
-            writeln!(f, "  ^bb0({}):", self.parameters())?;
-        }
-        for (i, operation) in self.operations.iter().enumerate() {
-            writeln!(f, "    %{i} = {}", operation.generic_form())?;
-        }
-        writeln!(f, "    \"func.return\"({}) : ({results}) -> ()", join(&self.results, ", "))?;
-        writeln!(f, "  }}) : () -> ()\n}}) : () -> ()")
-    }
-
-    fn parameters(&self) -> String {
-        join(self.arguments.iter().map(|argument| format!("{argument}: {}", argument.mlir_type())), ", ")
+        let signature = format!("({}) -> ({})", types(&self.arguments), types(&self.results));
+        let region = self.body.region(&self.arguments, "func.return", &self.results, GENERIC);
+        let function = format!(
+            "\"func.func\"() <{{function_type = {signature}, sym_name = \"main\"}}> ({region}) : () -> ()"
+        );
+        format!("\"builtin.module\"() ({{\n  // {}\n{}}}) : () -> ()\n", self.heading, indent(&function))
     }
 }
 
@@ -100,30 +65,52 @@ impl fmt::Display for Module {
         let results = types(&self.results);
         let returned = if self.results.len() == 1 { results.clone() } else { format!("({results})") };
         writeln!(f, "module {{\n  // {}", self.heading)?;
-        writeln!(f, "  func.func @main({}) -> {returned} {{", self.parameters())?;
-        for (i, operation) in self.operations.iter().enumerate() {
-            match &operation.usual {
-                Some(usual) => writeln!(f, "    %{i} = stablehlo.{}{usual}", operation.name)?,
-                None => writeln!(f, "    %{i} = {}", operation.generic_form())?,
-            }
-        }
+        writeln!(f, "  func.func @main({}) -> {returned} {{", parameters(&self.arguments))?;
+        f.write_str(&indent(&indent(&self.body.lines(USUAL))))?;
         writeln!(f, "    return {} : {results}\n  }}\n}}", join(&self.results, ", "))
     }
 }
 
-impl Operation {
-    pub fn signature(&self) -> String {
-        format!("({}) -> {}", types(&self.operands), self.result)
+impl Block {
+    /// Appends an operation, unless an equal one is there already, and returns its results.
+    pub fn push(&mut self, texts: [String; 2], results: &[Type]) -> Vec<Ssa> {
+        let name = format!("%{}{}", self.prefix, self.operations.insert_full((results.len(), texts)).0);
+        let name = |i| if results.len() == 1 { name.clone() } else { format!("{name}#{i}") };
+        results
+            .iter()
+            .enumerate()
+            .map(|(i, ty)| Ssa { name: name(i), ty: ty.clone(), is_mask: false })
+            .collect()
     }
 
-    fn generic_form(&self) -> String {
-        format!(
-            "\"stablehlo.{}\"({}){} : {}",
-            self.name,
-            join(&self.operands, ", "),
-            self.generic,
-            self.signature()
-        )
+    /// A region of an operation of this block, in both forms. `build` is given its arguments, and returns its results.
+    pub fn nested(&self, types: &[Type], build: impl FnOnce(&mut Self, &[Ssa]) -> Vec<Ssa>) -> [String; 2] {
+        let mut inner = Self { prefix: format!("{}r", self.prefix), ..Self::default() };
+        let arguments = inner.arguments(types.iter().cloned());
+        let results = build(&mut inner, &arguments);
+        [USUAL, GENERIC].map(|form| inner.region(&arguments, "stablehlo.return", &results, form))
+    }
+
+    fn arguments(&self, types: impl Iterator<Item = Type>) -> Vec<Ssa> {
+        types
+            .enumerate()
+            .map(|(i, ty)| Ssa { name: format!("%{}arg{i}", self.prefix), ty, is_mask: false })
+            .collect()
+    }
+
+    fn lines(&self, form: usize) -> String {
+        let line = |(i, (count, texts)): (usize, &(usize, [String; 2]))| {
+            let count = if *count == 1 { String::new() } else { format!(":{count}") };
+            format!("%{}{i}{count} = {}\n", self.prefix, texts[form])
+        };
+        self.operations.iter().enumerate().map(line).collect()
+    }
+
+    fn region(&self, arguments: &[Ssa], terminator: &str, results: &[Ssa], form: usize) -> String {
+        let label =
+            if arguments.is_empty() { String::new() } else { format!("^bb0({}):\n", parameters(arguments)) };
+        let end = format!("\"{terminator}\"({}) : ({}) -> ()", join(results, ", "), types(results));
+        format!("{{\n{label}{}}}", indent(&(self.lines(form) + &end)))
     }
 }
 
@@ -139,8 +126,16 @@ impl fmt::Display for Ssa {
     }
 }
 
-fn types(values: &[Ssa]) -> String {
-    join(values.iter().map(Ssa::mlir_type), ", ")
+fn indent(text: &str) -> String {
+    text.lines().map(|line| format!("  {line}\n")).collect()
+}
+
+fn parameters(values: &[Ssa]) -> String {
+    join(values.iter().map(|value| format!("{value}: {}", value.mlir_type())), ", ")
+}
+
+pub(super) fn types<'a>(values: impl IntoIterator<Item = &'a Ssa>) -> String {
+    join(values.into_iter().map(Ssa::mlir_type), ", ")
 }
 
 pub(super) fn tensor_type(ty: &Type) -> String {

@@ -2,48 +2,74 @@
 
 use std::fmt::Display;
 
-use super::module::{Module, Operation, Ssa, mask_type, tensor_type};
-use crate::types::{DType, Number, Type, join};
+use super::module::{Block, Ssa, mask_type, tensor_type, types};
+use crate::types::{DType, Dims, Number, Type, join};
 
 /// Axes of the left and of the right operand that belong together.
 pub(super) type Paired = [Vec<usize>; 2];
 
-impl Module {
+/// An operation with one result, on its way to becoming text.
+struct Operation<'a> {
+    name: &'a str,
+    operands: &'a [&'a Ssa],
+    /// As the generic form has them.
+    properties: &'a str,
+    result: String,
+}
+
+impl<'a> Operation<'a> {
+    fn new(name: &'a str, operands: &'a [&'a Ssa], properties: &'a str, ty: &Type) -> Self {
+        Self { name, operands, properties, result: tensor_type(ty) }
+    }
+
+    fn signature(&self) -> String {
+        format!("({}) -> {}", types(self.operands.iter().copied()), self.result)
+    }
+
+    fn generic(&self, regions: &str) -> String {
+        let properties =
+            if self.properties.is_empty() { String::new() } else { format!(" <{{{}}}>", self.properties) };
+        format!(
+            "\"stablehlo.{}\"({}){properties}{regions} : {}",
+            self.name,
+            join(self.operands, ", "),
+            self.signature()
+        )
+    }
+
+    /// Both forms, where `rest` stands between the name and the signature in the usual one.
+    fn forms(&self, rest: &str) -> [String; 2] {
+        [format!("stablehlo.{}{rest} : {}", self.name, self.signature()), self.generic("")]
+    }
+}
+
+impl Block {
+    fn one(&mut self, forms: [String; 2], ty: Type) -> Ssa {
+        self.push(forms, &[ty]).remove(0)
+    }
+
     /// An operation whose usual form is `name operands, details : signature`.
-    fn op(
-        &mut self,
-        name: &'static str,
-        operands: &[&Ssa],
-        details: &str,
-        properties: &str,
-        ty: Type,
-    ) -> Ssa {
-        let mut operation = operation(name, operands, properties, &ty);
-        operation.usual = Some(format!(" {}{details} : {}", join(operands, ", "), operation.signature()));
-        self.push(operation, ty)
+    fn op(&mut self, name: &str, operands: &[&Ssa], details: &str, properties: &str, ty: Type) -> Ssa {
+        self.one(
+            Operation::new(name, operands, properties, &ty)
+                .forms(&format!(" {}{details}", join(operands, ", "))),
+            ty,
+        )
     }
 
     /// An operation whose usual form names the result's type only.
-    fn short_op(
-        &mut self,
-        name: &'static str,
-        operands: &[&Ssa],
-        usual: &str,
-        properties: &str,
-        ty: Type,
-    ) -> Ssa {
-        let mut operation = operation(name, operands, properties, &ty);
-        operation.usual = Some(format!(" {usual} : {}", operation.result));
-        self.push(operation, ty)
+    fn short_op(&mut self, name: &str, operands: &[&Ssa], usual: &str, properties: &str, ty: Type) -> Ssa {
+        let operation = Operation::new(name, operands, properties, &ty);
+        self.one([format!("stablehlo.{name} {usual} : {}", operation.result), operation.generic("")], ty)
     }
 
     /// `add`, `negate` and the like, whose operands have the result's type.
-    pub(super) fn elementwise(&mut self, name: &'static str, operands: &[&Ssa]) -> Ssa {
+    pub(super) fn elementwise(&mut self, name: &str, operands: &[&Ssa]) -> Ssa {
         self.short_op(name, operands, &join(operands, ", "), "", operands[0].ty.clone())
     }
 
     /// `convert`, `real` and the like, which change the element type.
-    pub(super) fn retype(&mut self, name: &'static str, operands: &[&Ssa], dtype: DType) -> Ssa {
+    pub(super) fn retype(&mut self, name: &str, operands: &[&Ssa], dtype: DType) -> Ssa {
         self.op(name, operands, "", "", Type::new(dtype, &operands[0].ty.shape))
     }
 
@@ -87,16 +113,77 @@ impl Module {
         self.op("concatenate", parts, &format!(", dim = {axis}"), &format!("dimension = {axis} : i64"), ty)
     }
 
-    pub(super) fn equal(&mut self, x: &Ssa, y: &Ssa) -> Ssa {
-        let mut operation = operation(
-            "compare",
-            &[x, y],
-            "comparison_direction = #stablehlo<comparison_direction EQ>",
-            &x.ty,
+    pub(super) fn reshape(&mut self, x: &Ssa, shape: &[usize]) -> Ssa {
+        if *x.ty.shape == *shape {
+            x.clone()
+        } else {
+            self.op("reshape", &[x], "", "", Type::new(x.ty.dtype, shape))
+        }
+    }
+
+    pub(super) fn slice(&mut self, x: &Ssa, start: &[usize], step: &[usize], ty: Type) -> Ssa {
+        let limit =
+            Dims::from_iter((0..ty.rank()).map(|axis| start[axis] + (ty.shape[axis] - 1) * step[axis] + 1));
+        let ranges =
+            join((0..ty.rank()).map(|axis| format!("{}:{}:{}", start[axis], limit[axis], step[axis])), ", ");
+        let properties = format!(
+            "start_indices = {}, limit_indices = {}, strides = {}",
+            array(start),
+            array(limit),
+            array(step)
         );
-        operation.result = mask_type(&x.ty.shape);
-        operation.usual = Some(format!(" EQ, {x}, {y} : {}", operation.signature()));
-        self.push(operation, x.ty.clone())
+        self.op("slice", &[x], &format!(" [{ranges}]"), &properties, ty)
+    }
+
+    pub(super) fn dynamic_slice(&mut self, x: &Ssa, start: &[Ssa], ty: Type) -> Ssa {
+        let operands = Vec::from_iter([x].into_iter().chain(start));
+        self.op(
+            "dynamic_slice",
+            &operands,
+            &format!(", sizes = {:?}", ty.shape),
+            &format!("slice_sizes = {}", array(&ty.shape)),
+            ty,
+        )
+    }
+
+    pub(super) fn dynamic_update_slice(&mut self, whole: &Ssa, part: &Ssa, start: &[Ssa]) -> Ssa {
+        self.op(
+            "dynamic_update_slice",
+            &Vec::from_iter([whole, part].into_iter().chain(start)),
+            "",
+            "",
+            whole.ty.clone(),
+        )
+    }
+
+    /// Zeros of the given `shape`, with `x` from `start` on at every `step`.
+    pub(super) fn pad(&mut self, x: &Ssa, start: &[usize], step: &[usize], shape: &[usize]) -> Ssa {
+        let zero = self.splat(Number::ZERO, &Type::new(x.ty.dtype, &[]));
+        let high = Dims::from_iter(
+            (0..shape.len()).map(|axis| shape[axis] - start[axis] - (x.ty.shape[axis] - 1) * step[axis] - 1),
+        );
+        let interior = Dims::from_iter(step.iter().map(|step| step - 1));
+        let details = format!(", low = {start:?}, high = {high:?}, interior = {interior:?}");
+        let properties = format!(
+            "edge_padding_low = {}, edge_padding_high = {}, interior_padding = {}",
+            array(start),
+            array(high),
+            array(interior)
+        );
+        self.op("pad", &[x, &zero], &details, &properties, Type::new(x.ty.dtype, shape))
+    }
+
+    /// `direction` is `EQ` or `LT`.
+    pub(super) fn compare(&mut self, direction: &str, x: &Ssa, y: &Ssa) -> Ssa {
+        let (operands, properties) =
+            ([x, y], format!("comparison_direction = #stablehlo<comparison_direction {direction}>"));
+        let operation = Operation {
+            result: mask_type(&x.ty.shape),
+            ..Operation::new("compare", &operands, &properties, &x.ty)
+        };
+        let mut mask = self.one(operation.forms(&format!(" {direction}, {x}, {y}")), x.ty.clone());
+        mask.is_mask = true;
+        mask
     }
 
     pub(super) fn select(&mut self, mask: &Ssa, yes: &Ssa, no: &Ssa) -> Ssa {
@@ -145,24 +232,51 @@ impl Module {
             indices.ty.rank() - 1,
             array(sizes)
         );
-        self.push(operation("gather", &[x, indices], &properties, &ty), ty)
+        let text = Operation::new("gather", &[x, indices], &properties, &ty).generic("");
+        self.one([text.clone(), text], ty)
     }
 
-    pub(super) fn reduce_sum(&mut self, x: &Ssa, axes: &[usize]) -> Ssa {
+    /// Combines the elements along `axes` with the operation `name`, starting from 0.
+    pub(super) fn reduce(&mut self, name: &str, x: &Ssa, axes: &[usize]) -> Ssa {
         let zero = self.splat(Number::ZERO, &Type::new(x.ty.dtype, &[]));
         let kept = (0..x.ty.rank()).filter(|axis| !axes.contains(axis));
         let ty = Type { dtype: x.ty.dtype, shape: kept.map(|axis| x.ty.shape[axis]).collect() };
-        let mut operation = operation("reduce", &[x, &zero], &format!("dimensions = {}", array(axes)), &ty);
-        let (scalar, signature) = (zero.mlir_type(), operation.signature());
-        operation.generic += &format!(
-            " ({{\n    ^bb0(%a: {scalar}, %b: {scalar}):\n      \
-             %sum = \"stablehlo.add\"(%a, %b) : ({scalar}, {scalar}) -> {scalar}\n      \
-             \"stablehlo.return\"(%sum) : ({scalar}) -> ()\n    }})"
-        );
-        operation.usual = Some(format!(
-            "({x} init: {zero}) applies stablehlo.add across dimensions = {axes:?} : {signature}"
-        ));
-        self.push(operation, ty)
+        let [_, region] = self.nested(&[zero.ty.clone(), zero.ty.clone()], |inner, pair| {
+            vec![inner.elementwise(name, &[&pair[0], &pair[1]])]
+        });
+        let (operands, properties) = ([x, &zero], format!("dimensions = {}", array(axes)));
+        let operation = Operation::new("reduce", &operands, &properties, &ty);
+        let [usual, _] = operation
+            .forms(&format!("({x} init: {zero}) applies stablehlo.{name} across dimensions = {axes:?}"));
+        self.one([usual, operation.generic(&format!(" ({region})"))], ty)
+    }
+
+    /// A `while` of `count` rounds. `body` is given the round and what is carried, and returns the latter anew.
+    pub(super) fn repeat(
+        &mut self,
+        count: usize,
+        first: &[Ssa],
+        body: impl FnOnce(&mut Self, &Ssa, &[Ssa]) -> Vec<Ssa>,
+    ) -> Vec<Ssa> {
+        let [zero, one, count] = [0, 1, count].map(|n| self.index(n));
+        let operands = Vec::from_iter([&zero].into_iter().chain(first));
+        let carried = Vec::from_iter(operands.iter().map(|operand| operand.ty.clone()));
+        let condition = self.nested(&carried, |inner, state| vec![inner.compare("LT", &state[0], &count)]);
+        let body = self.nested(&carried, |inner, state| {
+            [vec![inner.elementwise("add", &[&state[0], &one])], body(inner, &state[0], &state[1..])].concat()
+        });
+        let operation = Operation {
+            name: "while",
+            operands: &operands,
+            properties: "",
+            result: format!("({})", types(operands.iter().copied())),
+        };
+        let forms = [0, 1].map(|form| operation.generic(&format!(" ({}, {})", condition[form], body[form])));
+        self.push(forms, &carried).split_off(1)
+    }
+
+    pub(super) fn index(&mut self, n: usize) -> Ssa {
+        self.splat(Number::Integer(n as i64), &Type::new(DType::I64, &[]))
     }
 
     /// A call through XLA's typed FFI. With `in_place`, the result is the last operand's memory.
@@ -184,20 +298,9 @@ impl Module {
             );
         }
         let properties = format!("call_target_name = \"{target}\", {attributes}");
-        let mut operation = operation("custom_call", operands, &properties, &ty);
-        operation.usual = Some(format!(
-            " @{target}({}) {{{attributes}}} : {}",
-            join(operands, ", "),
-            operation.signature()
-        ));
-        self.push(operation, ty)
+        let rest = format!(" @{target}({}) {{{attributes}}}", join(operands, ", "));
+        self.one(Operation::new("custom_call", operands, &properties, &ty).forms(&rest), ty)
     }
-}
-
-fn operation(name: &'static str, operands: &[&Ssa], properties: &str, ty: &Type) -> Operation {
-    let generic = if properties.is_empty() { String::new() } else { format!(" <{{{properties}}}>") };
-    let operands = operands.iter().copied().cloned().collect();
-    Operation { name, operands, result: tensor_type(ty), usual: None, generic }
 }
 
 fn array(values: impl IntoIterator<Item = impl Display>) -> String {

@@ -3,109 +3,150 @@
 //! A value keeps the axis order in which its operation made it. A `transpose` appears only where an order is
 //! needed: between the terms of a sum, and on a result.
 
-use super::module::{Module, Ssa};
-use super::ops::Paired;
-use crate::ir::{Factor, Function, Node, Op, Program, Term, Value};
-use crate::types::{DType, Dims, Number, Type, join};
+use std::collections::HashMap;
 
-/// Traces whose index table has at most this many entries embed it; that is one operation instead of several.
-const TABLE_LIMIT: usize = 32;
+use super::labelled::Labelled;
+use super::module::{Block, Ssa};
+use crate::ir::{Factor, Function, Node, Op, Program, Term, Value, Window};
+use crate::types::{DType, Dims, Number, Type};
 
-pub(super) fn lower(program: &Program) -> Module {
-    let mut lowering = Lowering { program, module: Module::new(program), values: Vec::new() };
-    for node in &program.nodes {
-        let value = lowering.node(node);
-        lowering.values.push(value);
+pub(super) fn lower(program: &Program, block: &mut Block, arguments: &[Ssa]) -> Vec<Ssa> {
+    let values =
+        arguments.iter().cloned().map(Labelled::plain).enumerate().map(|(i, x)| (Value(i), x)).collect();
+    let mut lowering = Lowering { program, block, values, loops: HashMap::new() };
+    for (value, node) in program.values().skip(arguments.len()) {
+        if let Some(result) = lowering.node(value, node) {
+            lowering.values.insert(value, result);
+        }
     }
-    for (_, output) in &program.outputs {
-        let result = lowering.in_order(*output);
-        lowering.module.results.push(result);
-    }
-    lowering.module
-}
-
-/// A value with a label on each axis. For a node's result, the labels are the node's axes.
-#[derive(Clone)]
-struct Labelled {
-    ssa: Ssa,
-    labels: Dims,
-}
-
-impl Labelled {
-    fn plain(ssa: Ssa) -> Self {
-        Self { labels: (0..ssa.ty.rank()).collect(), ssa }
-    }
-
-    fn axis(&self, label: usize) -> Option<usize> {
-        self.labels.iter().position(|other| *other == label)
-    }
+    program.outputs.iter().map(|(_, output)| lowering.in_order(*output)).collect()
 }
 
 struct Lowering<'a> {
     program: &'a Program,
-    module: Module,
-    values: Vec<Labelled>,
+    block: &'a mut Block,
+    /// The labels of each are its node's axes.
+    values: HashMap<Value, Labelled>,
+    loops: HashMap<Value, Vec<Ssa>>,
 }
 
 impl Lowering<'_> {
-    fn node(&mut self, node: &Node) -> Labelled {
-        let Node { op, ty } = node;
-        match op {
-            Op::Input(index) => Labelled::plain(self.module.argument(*index)),
-            _ if self.program.extents(node).contains(&0) => {
-                Labelled::plain(self.module.splat(Number::ZERO, ty))
+    /// `None` for a loop, and for a constant, which is written only if it is needed.
+    fn node(&mut self, value: Value, node: &Node) -> Option<Labelled> {
+        let (Node { op, ty }, program) = (node, self.program);
+        Some(match op {
+            Op::Input(_) | Op::Constant(_) => return None,
+            Op::Repeat(repeat) => {
+                let [fixed, first] = <[_; 2]>::from(repeat.split())
+                    .map(|part| Vec::from_iter(part.iter().map(|v| self.in_order(*v))));
+                let round = |inner: &mut Block, round: &Ssa, carried: &[Ssa]| {
+                    lower(&repeat.body.0, inner, &[std::slice::from_ref(round), &fixed, carried].concat())
+                };
+                self.loops.insert(value, self.block.repeat(repeat.count, &first, round));
+                return None;
             }
-            Op::Constant(number) => Labelled::plain(self.module.splat(*number, ty)),
-            Op::Convert(value) => {
-                let Labelled { mut ssa, labels } = self.values[value.0].clone();
-                if ssa.ty.dtype.is_complex() && !ty.dtype.is_complex() {
-                    ssa = self.module.retype("real", &[&ssa], ssa.ty.dtype.real());
+            Op::Result(repeat, k) => Labelled::plain(self.loops[repeat][*k].clone()),
+            _ if program.extents(node).contains(&0) => Labelled::plain(self.block.splat(Number::ZERO, ty)),
+            Op::Convert(operand) => {
+                let mut x = self.get(*operand);
+                if x.ssa.ty.dtype.is_complex() && !ty.dtype.is_complex() {
+                    x.ssa = self.block.retype("real", &[&x.ssa], x.ssa.ty.dtype.real());
                 }
-                if ssa.ty.dtype != ty.dtype {
-                    ssa = self.module.retype("convert", &[&ssa], ty.dtype);
+                if x.ssa.ty.dtype != ty.dtype {
+                    x.ssa = self.block.retype("convert", &[&x.ssa], ty.dtype);
                 }
-                Labelled { ssa, labels }
+                x
             }
             Op::Add(terms) => self.add(terms),
             Op::Contract(factors) => {
                 let [a, b] = factors.each_ref().map(|factor| self.factor(factor));
-                self.contract(a, b, ty)
+                self.block.contract(&a, &b, ty.rank())
             }
             Op::Trace(factor) => {
                 let x = self.factor(factor);
-                self.trace(x, ty.rank())
+                self.block.trace(&x, ty.rank())
             }
-            Op::Map(function, operands) => {
-                let operands: Vec<Ssa> = operands.iter().map(|operand| self.in_order(*operand)).collect();
-                let name = match function {
-                    Function::Divide => "divide",
-                };
-                Labelled::plain(self.module.elementwise(name, &Vec::from_iter(&operands)))
+            Op::Map(function, operands) => self.map(*function, operands, ty.dtype),
+            Op::Embed(operand, labels) => Labelled::plain(self.embed(*operand, labels, ty)),
+            Op::Reshape(operand) => {
+                let (x, axes) = (self.get(*operand), Dims::from_iter(0..program.ty(*operand).rank()));
+                Labelled {
+                    ssa: self.block.arrange(&x, &axes).ssa,
+                    labels: (0..ty.rank()).collect(),
+                    shape: ty.shape.clone(),
+                }
             }
+            Op::Slice(whole, window) => {
+                let whole = self.in_order(*whole);
+                Labelled::plain(match window.shift {
+                    Some(_) => {
+                        let start = self.start(window, ty);
+                        self.block.dynamic_slice(&whole, &start, ty.clone())
+                    }
+                    None => self.block.slice(&whole, &window.start, &window.step, ty.clone()),
+                })
+            }
+            Op::Insert([whole, part], _) if program.ty(*part).is_empty() => self.get(*whole),
+            Op::Insert([whole, part], window) => Labelled::plain(self.insert(*whole, *part, window)),
+            Op::Concatenate(parts, axis) => {
+                let parts = Vec::from_iter(parts.iter().map(|part| self.in_order(*part)));
+                Labelled::plain(self.block.concatenate(&Vec::from_iter(&parts), *axis))
+            }
+            Op::Largest(operand) => {
+                let x = self.get(*operand).ssa;
+                let magnitudes = self.block.retype("abs", &[&x], ty.dtype);
+                Labelled::plain(self.block.reduce("maximum", &magnitudes, &Dims::from_iter(0..x.ty.rank())))
+            }
+        })
+    }
+
+    fn get(&mut self, value: Value) -> Labelled {
+        match self.program.node(value) {
+            Node { op: Op::Constant(number), ty } => Labelled::plain(self.block.splat(*number, ty)),
+            _ => self.values[&value].clone(),
         }
     }
 
     fn factor(&mut self, factor: &Factor) -> Labelled {
-        let Labelled { mut ssa, labels: axes } = self.values[factor.value.0].clone();
+        let Labelled { mut ssa, labels: axes, shape } = self.get(factor.value);
         if factor.conj {
-            let [re, im] =
-                ["real", "imag"].map(|part| self.module.retype(part, &[&ssa], ssa.ty.dtype.real()));
-            let im = self.module.elementwise("negate", &[&im]);
-            ssa = self.module.retype("complex", &[&re, &im], ssa.ty.dtype);
+            let [re, im] = ["real", "imag"].map(|part| self.block.retype(part, &[&ssa], ssa.ty.dtype.real()));
+            let im = self.block.elementwise("negate", &[&im]);
+            ssa = self.block.retype("complex", &[&re, &im], ssa.ty.dtype);
         }
-        Labelled { ssa, labels: axes.iter().map(|axis| factor.labels[*axis]).collect() }
+        Labelled { ssa, labels: axes.iter().map(|axis| factor.labels[*axis]).collect(), shape }
     }
 
     fn in_order(&mut self, value: Value) -> Ssa {
-        let x = self.values[value.0].clone();
-        self.arrange(&x, &Dims::from_iter(0..x.labels.len()))
+        let x = self.get(value);
+        let x = self.block.arrange(&x, &Dims::from_iter(0..x.labels.len()));
+        self.block.unmerged(&x)
     }
 
-    fn arrange(&mut self, x: &Labelled, labels: &[usize]) -> Ssa {
-        if x.labels[..] == *labels {
-            return x.ssa.clone();
+    fn map(&mut self, function: Function, operands: &[Value], dtype: DType) -> Labelled {
+        let first = self.get(operands[0]);
+        let mut arranged = Vec::new();
+        for operand in operands {
+            let x = self.get(*operand);
+            let x = self.block.arrange(&x, &first.labels);
+            arranged.push(self.block.elements(&x));
         }
-        self.module.transpose(&x.ssa, &Dims::from_iter(labels.iter().filter_map(|label| x.axis(*label))))
+        let name = match function {
+            Function::Exp => "exponential".into(),
+            Function::Sin => "sine".into(),
+            Function::Cos => "cosine".into(),
+            same => same.name(),
+        };
+        let operands = Vec::from_iter(&arranged);
+        let keeps_type = dtype == first.ssa.ty.dtype;
+        Labelled {
+            ssa: if keeps_type {
+                self.block.elementwise(&name, &operands)
+            } else {
+                self.block.retype(&name, &operands, dtype)
+            },
+            ..first
+        }
     }
 
     fn add(&mut self, terms: &[Term]) -> Labelled {
@@ -117,146 +158,94 @@ impl Lowering<'_> {
         let sorted = Dims::from_iter(0..factors[0].labels.len());
         let orders = [&sorted].into_iter().chain(factors.iter().map(|x| &x.labels).take(8));
         let labels = orders.min_by_key(transposes).unwrap_or(&sorted).clone();
-        let mut sum = None;
+        let mut sum = None::<Labelled>;
         for (term, factor) in terms.iter().zip(&factors) {
-            let x = self.arrange(factor, &labels);
+            let arranged = self.block.arrange(factor, &labels);
             let subtract = sum.is_some() && term.coefficient.is(-1);
-            let x = self.scale(x, if subtract { Number::ONE } else { term.coefficient }, term);
-            sum = Some(match sum {
-                Some(sum) => self.module.elementwise(if subtract { "subtract" } else { "add" }, &[&sum, &x]),
-                None => x,
-            });
+            let x = self.block.elements(&arranged);
+            let mut ssa = self.scale(x, if subtract { Number::ONE } else { term.coefficient }, term);
+            if let Some(sum) = sum {
+                ssa = self.block.elementwise(if subtract { "subtract" } else { "add" }, &[&sum.ssa, &ssa]);
+            }
+            sum = Some(Labelled { ssa, ..arranged });
         }
-        Labelled { ssa: sum.expect("add has a term"), labels }
+        sum.expect("add has a term")
     }
 
     fn scale(&mut self, x: Ssa, coefficient: Number, term: &Term) -> Ssa {
         let Some(scale) = term.scale else { return self.times(x, coefficient) };
         let scalar = self.in_order(scale.value);
-        let multiplier = Labelled::plain(self.times(scalar.clone(), coefficient));
-        let product = self.multiply(&Labelled::plain(x), &multiplier).ssa;
+        let mut multiplier = self.times(scalar.clone(), coefficient);
+        if x.ty.rank() > 0 {
+            multiplier = self.block.broadcast(&multiplier, &[], &x.ty.shape);
+        }
+        let product = self.block.elementwise("multiply", &[&x, &multiplier]);
         if !scale.strong_zero {
             return product;
         }
-        let (zero, zeros) =
-            (self.module.splat(Number::ZERO, &scalar.ty), self.module.splat(Number::ZERO, &product.ty));
-        let is_zero = self.module.equal(&scalar, &zero);
-        self.module.select(&is_zero, &zeros, &product)
+        let [zero, zeros] = [&scalar, &product].map(|like| self.block.splat(Number::ZERO, &like.ty));
+        let is_zero = self.block.compare("EQ", &scalar, &zero);
+        self.block.select(&is_zero, &zeros, &product)
     }
 
     fn times(&mut self, x: Ssa, coefficient: Number) -> Ssa {
         match coefficient {
             one if one.is(1) => x,
-            minus_one if minus_one.is(-1) => self.module.elementwise("negate", &[&x]),
+            minus_one if minus_one.is(-1) => self.block.elementwise("negate", &[&x]),
             other => {
-                let constant = self.module.splat(other, &x.ty);
-                self.module.elementwise("multiply", &[&x, &constant])
+                let constant = self.block.splat(other, &x.ty);
+                self.block.elementwise("multiply", &[&x, &constant])
             }
         }
     }
 
-    /// The elementwise product, where `full` has every label of `part`.
-    fn multiply(&mut self, full: &Labelled, part: &Labelled) -> Labelled {
-        let other = if part.labels.len() == full.labels.len() {
-            self.arrange(part, &full.labels)
-        } else {
-            let axes = Dims::from_iter(part.labels.iter().filter_map(|label| full.axis(*label)));
-            self.module.broadcast(&part.ssa, &axes, &full.ssa.ty.shape)
-        };
-        Labelled {
-            ssa: self.module.elementwise("multiply", &[&full.ssa, &other]),
-            labels: full.labels.clone(),
+    fn embed(&mut self, operand: Value, labels: &[usize], ty: &Type) -> Ssa {
+        let first = |label: usize| labels.iter().position(|other| *other == label).unwrap_or_default();
+        let x = self.get(operand);
+        let source = self.block.unmerged(&x);
+        let mut result = self.block.broadcast(
+            &source,
+            &Dims::from_iter(x.labels.iter().map(|label| first(*label))),
+            &ty.shape,
+        );
+        for axis in (0..labels.len()).filter(|axis| first(labels[*axis]) != *axis) {
+            let [i, j] = [first(labels[axis]), axis].map(|axis| self.block.iota(&ty.shape, axis));
+            let (on_diagonal, zeros) = (self.block.compare("EQ", &i, &j), self.block.splat(Number::ZERO, ty));
+            result = self.block.select(&on_diagonal, &result, &zeros);
         }
+        result
     }
 
-    fn contract(&mut self, mut a: Labelled, mut b: Labelled, ty: &Type) -> Labelled {
-        let is_result =
-            |x: &Labelled| x.labels.len() == ty.rank() && x.labels.iter().all(|label| *label < ty.rank());
-        let full_first = [(&a, &b), (&b, &a)].into_iter().filter(|(x, _)| is_result(x));
-        if let Some((full, part)) = full_first.min_by_key(|(x, _)| !x.labels.is_sorted()) {
-            return self.multiply(full, part);
+    fn insert(&mut self, whole: Value, part: Value, window: &Window) -> Ssa {
+        let (Node { op, ty }, part) = (self.program.node(whole), self.in_order(part));
+        if window.shift.is_none() && matches!(op, Op::Constant(zero) if zero.is(0)) {
+            return self.block.pad(&part, &window.start, &window.step, &ty.shape);
         }
-        // `dot_general` puts the batch axes first, then the left operand's, then the right operand's.
-        let own = |x: &Labelled, other: &Labelled| -> Dims {
-            x.labels.iter().copied().filter(|label| other.axis(*label).is_none()).collect()
-        };
-        if own(&b, &a).first() < own(&a, &b).first() && !own(&b, &a).is_empty() {
-            std::mem::swap(&mut a, &mut b);
+        let whole = self.in_order(whole);
+        if window.step.iter().all(|step| *step == 1) {
+            let start = self.start(window, &part.ty);
+            return self.block.dynamic_update_slice(&whole, &part, &start);
         }
-        let (mut batch, summed): (Dims, Dims) = a
-            .labels
-            .iter()
-            .copied()
-            .filter(|label| b.axis(*label).is_some())
-            .partition(|label| *label < ty.rank());
-        batch.sort_unstable();
-        let paired = |labels: &Dims| -> Paired {
-            [&a, &b].map(|x| labels.iter().filter_map(|l| x.axis(*l)).collect())
-        };
-        let labels: Dims = batch.iter().copied().chain(own(&a, &b)).chain(own(&b, &a)).collect();
-        let ty = Type { dtype: ty.dtype, shape: labels.iter().map(|label| ty.shape[*label]).collect() };
-        Labelled {
-            ssa: self.module.dot_general([&a.ssa, &b.ssa], &paired(&batch), &paired(&summed), ty),
-            labels,
-        }
+        let [ones, zeros] = [(Number::ONE, &part), (Number::ZERO, &whole)]
+            .map(|(n, like)| self.block.splat(n, &Type::new(DType::I32, &like.ty.shape)));
+        let [marks, padded] =
+            [&ones, &part].map(|x| self.block.pad(x, &window.start, &window.step, &ty.shape));
+        let is_outside = self.block.compare("EQ", &marks, &zeros);
+        self.block.select(&is_outside, &whole, &padded)
     }
 
-    fn trace(&mut self, x: Labelled, rank: usize) -> Labelled {
-        let Labelled { mut ssa, mut labels } = self.diagonals(x);
-        let summed = Dims::from_iter((0..labels.len()).filter(|axis| labels[*axis] >= rank));
-        if !summed.is_empty() {
-            ssa = self.module.reduce_sum(&ssa, &summed);
+    /// Where a window of type `part` starts on each axis.
+    fn start(&mut self, window: &Window, part: &Type) -> Vec<Ssa> {
+        let mut start = Vec::new();
+        for axis in 0..part.rank() {
+            start.push(match window.shift.filter(|(moving, _)| *moving == axis) {
+                Some((_, index)) => {
+                    let index = self.in_order(index);
+                    self.times(index, Number::Integer(part.shape[axis] as i64))
+                }
+                None => self.block.index(window.start[axis]),
+            });
         }
-        labels.retain(|label| *label < rank);
-        Labelled { ssa, labels }
+        start
     }
-
-    /// `x` with one axis for each label.
-    fn diagonals(&mut self, x: Labelled) -> Labelled {
-        let axes_of =
-            |label: usize| Dims::from_iter((0..x.labels.len()).filter(|axis| x.labels[*axis] == label));
-        let extent = |label: usize| x.ssa.ty.shape[axes_of(label)[0]];
-        let (mut labels, mut repeated): (Dims, Dims) =
-            x.labels.iter().copied().partition(|label| axes_of(*label).len() == 1);
-        if repeated.is_empty() {
-            return x;
-        }
-        repeated.sort_unstable();
-        repeated.dedup();
-        // `gather` can put the diagonals anywhere among the other axes, so it puts them where they belong.
-        let mut after = 0;
-        for &label in &repeated {
-            let smaller = labels.iter().rposition(|other| *other < label).map_or(0, |at| at + 1);
-            after = after.max(smaller);
-            labels.insert(after, label);
-        }
-        let groups: Vec<Dims> = repeated.iter().map(|label| axes_of(*label)).collect();
-        let indices =
-            self.diagonal_indices(&Dims::from_iter(repeated.iter().map(|label| extent(*label))), &groups);
-        let whole = Dims::from_iter((0..labels.len()).filter(|axis| !repeated.contains(&labels[*axis])));
-        let ty = Type { dtype: x.ssa.ty.dtype, shape: labels.iter().map(|label| extent(*label)).collect() };
-        Labelled { ssa: self.module.gather(&x.ssa, &indices, &groups.concat(), &whole, ty), labels }
-    }
-
-    /// At `[i, j, …]`: `i` once for each axis of the first group, `j` for each of the second, and so on.
-    fn diagonal_indices(&mut self, extents: &[usize], groups: &[Dims]) -> Ssa {
-        let shape = |columns: usize| Dims::from_iter(extents.iter().copied().chain([columns]));
-        let ty = Type::new(DType::I64, &shape(groups.iter().map(Dims::len).sum()));
-        if groups.len() > 1 && ty.len() <= TABLE_LIMIT {
-            return self.module.constant(&table(extents, groups, &[]), ty);
-        }
-        let parts: Vec<Ssa> =
-            groups.iter().enumerate().map(|(axis, g)| self.module.iota(&shape(g.len()), axis)).collect();
-        match &parts[..] {
-            [only] => only.clone(),
-            _ => self.module.concatenate(&Vec::from_iter(&parts), groups.len()),
-        }
-    }
-}
-
-/// The part of the index table whose last axis starts with `row`.
-fn table(extents: &[usize], groups: &[Dims], row: &[usize]) -> String {
-    let Some((extent, rest)) = extents.split_first() else { return format!("{row:?}") };
-    let part = |i| table(rest, &groups[1..], &[row, &vec![i; groups[0].len()]].concat());
-    format!("[{}]", join((0..*extent).map(part), ", "))
 }

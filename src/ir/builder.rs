@@ -1,18 +1,32 @@
 //! Builds programs. Takes any numbers as labels and makes them canonical; never makes a node twice.
 
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
 use indexmap::IndexSet;
 
-use super::{Factor, Function, Node, Op, Program, Term, Value};
+use super::{Factor, Function, Node, Op, Origin, Program, Repeat, Shared, Term, Value};
 use crate::types::{DType, Dims, Number, Type};
 
 #[derive(Default)]
 pub(crate) struct Builder {
     nodes: IndexSet<Node>,
     inputs: Vec<String>,
-    pub paths: Vec<Vec<Vec<usize>>>,
+    pub origin: Origin,
 }
 
 impl Builder {
+    /// A builder with the inputs of `program`, for a pass to continue.
+    pub fn like(program: &Program) -> Self {
+        let mut builder = Self { origin: program.origin.clone(), ..Self::default() };
+        program.operands().for_each(|(name, ty)| _ = builder.input(name, ty.clone()));
+        builder
+    }
+
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
     pub fn node(&self, value: Value) -> &Node {
         &self.nodes[value.0]
     }
@@ -44,7 +58,103 @@ impl Builder {
     }
 
     pub fn map(&mut self, function: Function, operands: &[Value]) -> Value {
-        self.push(Op::Map(function, operands.to_vec()), self.ty(operands[0]).clone())
+        let ty = self.ty(operands[0]);
+        self.push(Op::Map(function, operands.to_vec()), Type::new(function.result(ty.dtype), &ty.shape))
+    }
+
+    /// A constant of the type of `value`.
+    pub fn filled_like(&mut self, number: Number, value: Value) -> Value {
+        self.constant(number, self.ty(value).clone())
+    }
+
+    pub fn plain(&self, value: Value) -> Factor {
+        Factor::plain(value, self.ty(value).rank())
+    }
+
+    /// The sum of `terms` whose labels are already the result's axes.
+    pub fn sum(&mut self, terms: Vec<Term>) -> Value {
+        let open = Dims::from_iter(0..terms[0].factor.labels.len());
+        self.add(terms, &open)
+    }
+
+    /// `Σ coefficient · value`
+    pub fn combine(&mut self, parts: &[(Number, Value)]) -> Value {
+        self.sum(
+            parts
+                .iter()
+                .map(|&(coefficient, value)| Term { coefficient, ..self.plain(value).into() })
+                .collect(),
+        )
+    }
+
+    pub fn conj(&mut self, value: Value) -> Value {
+        self.sum(vec![Factor { conj: true, ..self.plain(value) }.into()])
+    }
+
+    /// Element by element.
+    pub fn multiply(&mut self, a: Value, b: Value) -> Value {
+        let factors = [self.plain(a), self.plain(b)];
+        let open = factors[0].labels.clone();
+        self.contract(factors, &open)
+    }
+
+    /// `factor` spread over axes with these `labels` and `shape`; see [`Op::Embed`].
+    pub fn embed(&mut self, factor: Factor, labels: &[usize], shape: &[usize]) -> Factor {
+        if labels.len() == factor.labels.len() {
+            return factor;
+        }
+        let mut known: IndexSet<usize> = factor.labels.iter().copied().collect();
+        let canonical = labels.iter().map(|label| known.insert_full(*label).0).collect();
+        let ty = Type::new(self.ty(factor.value).dtype, shape);
+        let value = match self.node(factor.value).op {
+            Op::Constant(number) if known.len() == labels.len() => self.constant(number, ty),
+            _ => self.push(Op::Embed(factor.value, canonical), ty),
+        };
+        Factor { value, labels: labels.into(),
+            conj: factor.conj,
+        }
+    }
+
+    pub fn reshape(&mut self, value: Value, shape: &[usize]) -> Value {
+        let ty = Type::new(self.ty(value).dtype, shape);
+        match self.node(value).op {
+            _ if *self.ty(value) == ty => value,
+            Op::Reshape(source) => self.reshape(source, shape),
+            _ => self.push(Op::Reshape(value), ty),
+        }
+    }
+
+    /// A loop, from which [`Op::Result`] reads.
+    pub fn repeat(&mut self, count: usize, body: Program, operands: Vec<Value>) -> Value {
+        self.push(
+            Op::Repeat(Repeat { count, body: Shared(Arc::new(body)), operands }),
+            Type::new(DType::I64, &[0]),
+        )
+    }
+
+    /// Adds the operations of `program`, and returns its results.
+    pub fn inline(&mut self, program: &Program, arguments: &[Value]) -> Vec<Value> {
+        let mut values = arguments.to_vec();
+        for node in &program.nodes[arguments.len()..] {
+            values.push(self.push(node.op.map_operands(|operand| values[operand.0]), node.ty.clone()));
+        }
+        self.origin.products.extend_from_slice(&program.origin.products);
+        program.outputs.iter().map(|(_, value)| values[value.0]).collect()
+    }
+
+    /// The values that `outputs` need, in order, going no further back than those where `stop` holds.
+    pub fn ancestors(
+        &self,
+        outputs: impl IntoIterator<Item = Value>,
+        stop: impl Fn(Value) -> bool,
+    ) -> BTreeSet<Value> {
+        let (mut found, mut open) = (BTreeSet::new(), Vec::from_iter(outputs));
+        while let Some(value) = open.pop() {
+            if found.insert(value) && !stop(value) {
+                open.extend(self.node(value).op.operands());
+            }
+        }
+        found
     }
 
     /// The sum of `terms`, with axes in the order of `open`.
@@ -56,9 +166,14 @@ impl Builder {
         }
     }
 
-    pub fn contract(&mut self, mut factors: [Factor; 2], open: &[usize]) -> Value {
-        let ty = self.relabel(factors.iter_mut(), open);
-        self.push(Op::Contract(factors), ty)
+    pub fn contract(&mut self, factors: [Factor; 2], open: &[usize]) -> Value {
+        self.labelled(Op::Contract(factors), open)
+    }
+
+    /// An `add`, `contract` or `trace` with any labels, and axes in the order of `open`.
+    pub fn labelled(&mut self, mut op: Op, open: &[usize]) -> Value {
+        let ty = self.relabel(op.factors_mut(), open);
+        self.push(op, ty)
     }
 
     /// `factor` with only the labels `open`, each once. This is a trace, unless it has no others.
@@ -68,8 +183,7 @@ impl Builder {
         }
         // Conjugating afterwards touches fewer elements.
         let conj = std::mem::take(&mut factor.conj);
-        let ty = self.relabel([&mut factor], open);
-        Factor { value: self.push(Op::Trace(factor), ty), labels: Dims::from_slice(open), conj }
+        Factor { value: self.labelled(Op::Trace(factor), open), labels: Dims::from_slice(open), conj }
     }
 
     /// Makes labels canonical, and returns the type of the result.
@@ -91,27 +205,44 @@ impl Builder {
     }
 
     /// The program that computes `outputs`, without the nodes that they do not need.
-    pub fn finish(self, mut outputs: Vec<(String, Value)>) -> Program {
-        let mut live = vec![false; self.nodes.len()];
-        outputs.iter().for_each(|(_, value)| live[value.0] = true);
-        for (i, node) in self.nodes.iter().enumerate().rev() {
-            if live[i] {
-                node.op.operands().into_iter().for_each(|operand| live[operand.0] = true);
+    pub fn finish(self, outputs: Vec<(String, Value)>) -> Program {
+        let is_input = |(_, node): &(usize, &Node)| matches!(node.op, Op::Input(_));
+        let inputs = self.nodes.iter().enumerate().filter(is_input).map(|(i, _)| Value(i));
+        self.extract(self.inputs.iter().cloned().zip(inputs).collect(), outputs)
+    }
+
+    /// As [`Builder::finish`], for the results of a pass that has mapped the values of `program` to new ones.
+    pub fn finish_like(self, program: &Program, mut map: impl FnMut(Value) -> Value) -> Program {
+        self.finish(program.outputs.iter().map(|(name, value)| (name.clone(), map(*value))).collect())
+    }
+
+    /// The program that computes `outputs` from `inputs`, which may be any values.
+    pub fn extract(&self, inputs: Vec<(String, Value)>, mut outputs: Vec<(String, Value)>) -> Program {
+        let mut moved: HashMap<Value, Value> =
+            inputs.iter().enumerate().map(|(i, (_, value))| (*value, Value(i))).collect();
+        let input = |(i, (_, value)): (usize, &(String, Value))| Node {
+            op: Op::Input(i),
+            ty: self.ty(*value).clone(),
+        };
+        let mut nodes: Vec<Node> = inputs.iter().enumerate().map(input).collect();
+        let needed =
+            self.ancestors(outputs.iter().map(|(_, value)| *value), |value| moved.contains_key(&value));
+        // Arithmetic on the input scalars goes first, so that a scale is there before the product it scales.
+        for scalars_only in [true, false] {
+            for &value in &needed {
+                let Node { op, ty } = self.node(value);
+                let is_ready = |operand: &Value| moved.contains_key(operand) && self.ty(*operand).rank() == 0;
+                if !moved.contains_key(&value)
+                    && (!scalars_only || ty.rank() == 0 && op.operands().iter().all(is_ready))
+                {
+                    nodes.push(Node { op: op.map_operands(|operand| moved[&operand]), ty: ty.clone() });
+                    moved.insert(value, Value(nodes.len() - 1));
+                }
             }
         }
-        let is_input = |node: &Node| matches!(node.op, Op::Input(_));
-        let mut kept: Vec<_> =
-            self.nodes.into_iter().enumerate().filter(|(i, n)| live[*i] || is_input(n)).collect();
-        kept.sort_by_key(|(_, node)| !is_input(node));
-        let mut moved = vec![Value(0); live.len()];
-        let mut nodes = Vec::new();
-        for (old, mut node) in kept {
-            node.op.operands_mut().into_iter().for_each(|operand| *operand = moved[operand.0]);
-            moved[old] = Value(nodes.len());
-            nodes.push(node);
-        }
-        outputs.iter_mut().for_each(|(_, value)| *value = moved[value.0]);
-        let program = Program { nodes, inputs: self.inputs, outputs, paths: self.paths };
+        outputs.iter_mut().for_each(|(_, value)| *value = moved[value]);
+        let inputs = inputs.into_iter().map(|(name, _)| name).collect();
+        let program = Program { nodes, inputs, outputs, origin: self.origin.clone() };
         // The kernels trust shapes, so this holds in release builds too.
         if let Err(fault) = program.verify() {
             panic!("the compiler built a malformed program: {fault}\n{program}");

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::{Node, Op, Program, Value};
 use crate::error::bytes;
+use crate::order;
 use crate::types::{Type, join, volume};
 
 /// The order and cost of a program. `Display` prints it as a table.
@@ -16,79 +17,156 @@ pub struct Cost {
     pub steps: Vec<Step>,
     /// The most memory that intermediates take at once. Operands and results come on top.
     pub peak_bytes: f64,
+    /// How often the most repeated step runs; 1 unless the program is sliced.
+    pub slices: f64,
 }
 
 /// One operation of a program.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Step {
-    /// The operation, with the IR's names.
+    /// The operation, with the IR's labels. It is indented if it stands in a loop.
     pub operation: String,
-    /// The type of its result.
-    pub result: Type,
-    /// The product of the sizes of its labels; 0 for an operation without labels.
+    /// The type of its result, unless it is a loop.
+    pub result: Option<Type>,
+    /// The product of the sizes of its labels, times how often it runs; 0 for an operation without labels.
     pub multiply_adds: f64,
 }
 
 impl Cost {
     /// The sum over all steps.
     pub fn multiply_adds(&self) -> f64 {
-        self.steps.iter().map(|step| step.multiply_adds).sum()
+        self.steps.iter().fold(0.0, |sum, step| sum + step.multiply_adds)
     }
 }
 
 impl Program {
     /// Counts the work, without doing any of it.
     pub fn cost(&self) -> Cost {
-        let step = |(value, node): (Value, &Node)| {
-            let passes = match &node.op {
-                Op::Add(terms) => terms.len(),
-                Op::Contract(_) | Op::Trace(_) => 1,
-                Op::Input(_) | Op::Constant(_) | Op::Convert(_) | Op::Map(..) => 0,
-            };
-            Step {
-                operation: format!("{value} = {}", self.describe(value)),
-                result: node.ty.clone(),
-                multiply_adds: passes as f64 * volume(self.extents(node)),
+        let paths = self.origin.products.iter().map(|product| order::to_path(&product.order)).collect();
+        let mut cost = Cost { paths, steps: Vec::new(), peak_bytes: self.peak_bytes(), slices: 1.0 };
+        self.add_steps(&mut cost, 1.0, "");
+        cost
+    }
+
+    fn add_steps(&self, cost: &mut Cost, runs: f64, indent: &str) {
+        cost.slices = cost.slices.max(runs);
+        for (value, node) in self.values().skip(self.inputs.len()) {
+            let operation = format!("{indent}{value} = {}", self.name_inputs(&self.describe(value)));
+            let result = (!matches!(node.op, Op::Repeat(_))).then(|| node.ty.clone());
+            cost.steps.push(Step { operation, result, multiply_adds: runs * self.multiply_adds(node) });
+            if let Op::Repeat(repeat) = &node.op {
+                repeat.body.0.add_steps(cost, runs * repeat.count as f64, &format!("{indent}  "));
             }
+        }
+    }
+
+    /// `text`, with each input called by its name where that cannot be mistaken for a number or a value.
+    fn name_inputs(&self, text: &str) -> String {
+        let mut parts = text.split('%');
+        let first = parts.next().unwrap_or_default().to_owned();
+        parts.fold(first, |text, part| {
+            let (number, rest) =
+                part.split_at(part.find(|c: char| !c.is_ascii_digit()).unwrap_or(part.len()));
+            match number.parse().ok().and_then(|input: usize| self.inputs.get(input)) {
+                Some(name) if !name.starts_with(|c: char| c.is_ascii_digit()) => text + name + rest,
+                _ => text + "%" + part,
+            }
+        })
+    }
+
+    pub(crate) fn total_multiply_adds(&self) -> f64 {
+        let work = |node: &Node| match &node.op {
+            Op::Repeat(repeat) => repeat.count as f64 * repeat.body.0.total_multiply_adds(),
+            _ => self.multiply_adds(node),
         };
-        let steps = self.values().skip(self.inputs.len()).map(step).collect();
-        Cost { paths: self.paths.clone(), steps, peak_bytes: self.peak_bytes() }
+        self.nodes.iter().map(work).sum()
+    }
+
+    pub(crate) fn multiply_adds(&self, node: &Node) -> f64 {
+        let passes = match &node.op {
+            Op::Add(terms) => terms.len(),
+            Op::Contract(_) | Op::Trace(_) => 1,
+            _ => 0,
+        };
+        passes as f64 * volume(self.extents(node))
+    }
+
+    /// The memory that a value needs of its own. A constant or a broadcast is never written out.
+    pub(crate) fn stored_bytes(&self, value: Value) -> f64 {
+        let Node { op, ty } = self.node(value);
+        match op {
+            Op::Input(_) | Op::Constant(_) => 0.0,
+            Op::Embed(_, labels) if (0..labels.len()).all(|axis| !labels[..axis].contains(&labels[axis])) => {
+                0.0
+            }
+            _ if self.is_output(value) => 0.0,
+            _ => ty.bytes(),
+        }
     }
 
     pub(crate) fn peak_bytes(&self) -> f64 {
         let users = self.users();
-        let mut released = vec![0.0; self.nodes.len()];
-        let (mut live, mut peak) = (0.0, 0f64);
-        for (value, node) in self.values().skip(self.inputs.len()) {
-            if let Some(last) = users[value.0].last().filter(|_| !self.is_output(value)) {
-                live += node.ty.bytes();
-                released[last.0] += node.ty.bytes();
+        let (mut born, mut dies): (Vec<usize>, Vec<usize>) = (0..self.nodes.len()).map(|i| (i, i)).unzip();
+        let (mut taken, mut released) = (vec![0.0; self.nodes.len()], vec![0.0; self.nodes.len()]);
+        for (value, node) in self.values() {
+            let i = value.0;
+            dies[i] = users[i].last().map_or(i, |user| user.0);
+            match (&node.op, &users[i][..]) {
+                // A product is computed into the sum that it feeds, which must then be there already.
+                (Op::Contract(_) | Op::Trace(_), [sum]) if self.node(*sum).op.is_term(value) => {
+                    born[sum.0] = born[sum.0].min(i)
+                }
+                (Op::Repeat(repeat), results) => {
+                    results.iter().for_each(|result| born[result.0] = i);
+                    let inside = repeat.body.0.peak_bytes();
+                    taken[i] += inside;
+                    released[i] += inside;
+                }
+                _ => {
+                    taken[born[i]] += self.stored_bytes(value);
+                    released[dies[i]] += self.stored_bytes(value);
+                }
             }
-            peak = peak.max(live);
-            live -= released[value.0];
         }
-        peak
+        let step = |(live, peak): (f64, f64), (taken, released): (f64, f64)| {
+            (live + taken - released, peak.max(live + taken))
+        };
+        taken.into_iter().zip(released).fold((0.0, 0.0), step).1
     }
+}
+
+impl Op {
+    fn is_term(&self, value: Value) -> bool {
+        matches!(self, Self::Add(terms) if terms.iter().any(|term| term.factor.value == value))
+    }
+}
+
+/// A count of operations, in full while that is short.
+pub(crate) fn count(n: f64) -> String {
+    if n < 1e9 { format!("{n}") } else { format!("{n:.3e}") }
 }
 
 impl fmt::Display for Cost {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let count = |n: f64| if n < 1e9 { format!("{n}") } else { format!("{n:.3e}") };
         writeln!(f, "{:>13}  {:>10}  step", "multiply-adds", "size")?;
         for Step { operation, result, multiply_adds } in &self.steps {
-            writeln!(
-                f,
-                "{:>13}  {:>10}  {operation} : {result}",
-                count(*multiply_adds),
-                bytes(result.bytes())
-            )?;
+            match result {
+                Some(ty) => writeln!(
+                    f,
+                    "{:>13}  {:>10}  {operation} : {ty}",
+                    count(*multiply_adds),
+                    bytes(ty.bytes())
+                )?,
+                None => writeln!(f, "{:27}{operation}", "")?,
+            }
         }
         writeln!(f)?;
         for path in &self.paths {
-            writeln!(f, "path   [{}]", join(path.iter().map(|step| format!("[{}]", join(step, ","))), ","))?;
+            writeln!(f, "path    [{}]", join(path.iter().map(|step| format!("[{}]", join(step, ","))), ","))?;
         }
-        writeln!(f, "cost   {} multiply-adds", count(self.multiply_adds()))?;
-        writeln!(f, "peak   {} of intermediates", bytes(self.peak_bytes))
+        writeln!(f, "cost    {} multiply-adds", count(self.multiply_adds()))?;
+        writeln!(f, "peak    {} of intermediates", bytes(self.peak_bytes))?;
+        writeln!(f, "slices  {}", count(self.slices))
     }
 }

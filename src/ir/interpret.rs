@@ -1,6 +1,6 @@
 //! The meaning of each operation, written as plainly as possible. The tests compare every target with it.
 
-use super::{Factor, Node, Op, Program, Value};
+use super::{Factor, Node, Op, Program, Value, Window};
 use crate::types::{Number, row_major};
 
 impl Program {
@@ -9,7 +9,9 @@ impl Program {
         let mut machine = Interpreter { program: self, values: Vec::new() };
         for node in &self.nodes {
             let exact = machine.evaluate(node, inputs);
-            machine.values.push(exact.into_iter().map(|x| node.ty.dtype.round(x)).collect());
+            // A loop's results lie one after the other, and have types of their own.
+            let round = |x| if matches!(node.op, Op::Repeat(_)) { x } else { node.ty.dtype.round(x) };
+            machine.values.push(exact.into_iter().map(round).collect());
         }
         self.outputs.iter().map(|(_, value)| machine.get(*value).to_vec()).collect()
     }
@@ -45,7 +47,71 @@ impl Interpreter<'_> {
                 let (first, last) = (self.get(operands[0]), self.get(operands[operands.len() - 1]));
                 first.iter().zip(last).map(|(x, y)| function.apply(*x, *y)).collect()
             }
+            Op::Embed(operand, labels) => {
+                let axis = |label: usize| labels.iter().position(|other| *other == label).unwrap_or_default();
+                let source = Factor {
+                    value: *operand,
+                    labels: (0..self.shape(*operand).len()).map(axis).collect(),
+                    conj: false,
+                };
+                let on_diagonal =
+                    |at: &[usize]| labels.iter().zip(at).all(|(label, i)| at[axis(*label)] == *i);
+                self.sum(node, |at| if on_diagonal(at) { self.element(&source, at) } else { Number::ZERO })
+            }
+            Op::Reshape(operand) => self.get(*operand).to_vec(),
+            Op::Slice(whole, window) => {
+                self.positions(window, *whole, &node.ty.shape).map(|at| self.get(*whole)[at]).collect()
+            }
+            Op::Insert([whole, part], window) => {
+                let mut result = self.get(*whole).to_vec();
+                self.positions(window, *whole, self.shape(*part))
+                    .zip(self.get(*part))
+                    .for_each(|(at, x)| result[at] = *x);
+                result
+            }
+            Op::Concatenate(parts, axis) => {
+                let rows: usize = node.ty.shape[..*axis].iter().product();
+                let row = |i: usize, part: &Value| {
+                    &self.get(*part)[self.get(*part).len() / rows * i..][..self.get(*part).len() / rows]
+                };
+                (0..rows).flat_map(|i| parts.iter().flat_map(move |part| row(i, part))).copied().collect()
+            }
+            Op::Largest(operand) => {
+                vec![Number::Real(self.get(*operand).iter().map(|x| x.complex().norm()).fold(0.0, f64::max))]
+            }
+            Op::Repeat(repeat) => {
+                let values =
+                    |values: &[Value]| Vec::from_iter(values.iter().map(|value| self.get(*value).to_vec()));
+                let (fixed, first) = (values(repeat.split().0), values(repeat.split().1));
+                let round = |carried, i| {
+                    repeat
+                        .body
+                        .0
+                        .interpret(&[vec![vec![Number::Integer(i)]], fixed.clone(), carried].concat())
+                };
+                (0..repeat.count as i64).fold(first, round).concat()
+            }
+            Op::Result(results, k) => {
+                let Op::Repeat(repeat) = &self.program.node(*results).op else { unreachable!("verified") };
+                let before: usize = repeat.split().1[..*k].iter().map(|value| self.get(*value).len()).sum();
+                self.get(*results)[before..][..node.ty.len()].to_vec()
+            }
         }
+    }
+
+    fn shape(&self, value: Value) -> &[usize] {
+        &self.program.ty(value).shape
+    }
+
+    /// Where in `whole` each element of a slice of shape `part` lies.
+    fn positions(&self, window: &Window, whole: Value, part: &[usize]) -> impl Iterator<Item = usize> {
+        let mut start = window.start.clone();
+        if let Some((axis, index)) = window.shift {
+            start[axis] += self.get(index)[0].integer() as usize * part[axis];
+        }
+        indices(part).map(move |at| {
+            position((0..at.len()).map(|axis| start[axis] + at[axis] * window.step[axis]), self.shape(whole))
+        })
     }
 
     /// Adds `summand` into the result for every value of every label.

@@ -6,13 +6,21 @@
 
 mod builder;
 mod cost;
+mod exponent;
+mod function;
 mod interpret;
+mod picture;
 mod print;
 mod verify;
 
 pub(crate) use builder::Builder;
 pub use cost::{Cost, Step};
+pub(crate) use function::Function;
 
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use crate::order::{Network, Order};
 use crate::types::{Dims, Number, Type};
 
 /// A program whose operand types are known.
@@ -24,8 +32,24 @@ pub struct Program {
     pub(crate) nodes: Vec<Node>,
     pub(crate) inputs: Vec<String>,
     pub(crate) outputs: Vec<(String, Value)>,
-    /// The order chosen for each product of the source, in opt_einsum's format.
-    pub(crate) paths: Vec<Vec<Vec<usize>>>,
+    pub(crate) origin: Origin,
+}
+
+/// What the source said beyond the operations. Passes hand it on unchanged.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Origin {
+    pub products: Vec<Arc<Product>>,
+    /// The positions of the results that were computed from plain numbers alone.
+    pub numbers: Vec<usize>,
+}
+
+/// A product of the source, and the order that was chosen for it.
+#[derive(Debug)]
+pub(crate) struct Product {
+    pub tensor_names: Vec<String>,
+    pub label_names: Vec<String>,
+    pub network: Network,
+    pub order: Order,
 }
 
 /// The result of a node: its index in [`Program::nodes`].
@@ -38,7 +62,7 @@ pub(crate) struct Node {
     pub ty: Type,
 }
 
-/// All operands have the result's element type, except that of `Convert`.
+/// Operands have the result's element type, unless an operation says otherwise.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
     Input(usize),
@@ -54,7 +78,45 @@ pub(crate) enum Op {
     Trace(Factor),
     /// A function of operands of the result's shape, element by element.
     Map(Function, Vec<Value>),
+    /// The transpose of `Trace`. Each axis of the result has a label: one below the operand's rank is that axis
+    /// of the operand, and along any other the operand is repeated. Off the diagonal of axes that share a
+    /// label, the result is 0.
+    Embed(Value, Dims),
+    /// The same elements, in row-major order.
+    Reshape(Value),
+    Slice(Value, Window),
+    /// The first operand, with the second in place of a slice of it.
+    Insert([Value; 2], Window),
+    /// Along this axis.
+    Concatenate(Vec<Value>, usize),
+    /// The largest absolute value, of the real type; 0 if there are no elements.
+    Largest(Value),
+    /// A loop. It has no value of its own; `Result` reads what it carries.
+    Repeat(Repeat),
+    Result(Value, usize),
 }
+
+/// Where a slice lies. Its extents are those of the slice's own type.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Window {
+    pub start: Dims,
+    pub step: Dims,
+    /// An axis and an `i64` scalar. The window moves along that axis by so many times its own extent.
+    pub shift: Option<(usize, Value)>,
+}
+
+/// Runs `body` `count` times. It takes the round as an `i64` and then `operands`; its results take the place
+/// of the last operands in the next round.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Repeat {
+    pub count: usize,
+    pub body: Shared<Program>,
+    pub operands: Vec<Value>,
+}
+
+/// A part of a node that is compared by identity.
+#[derive(Debug)]
+pub(crate) struct Shared<T: ?Sized>(pub Arc<T>);
 
 /// A value with a label on each axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -82,31 +144,37 @@ pub(crate) struct Scale {
     pub strong_zero: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Function {
-    Divide,
+impl Window {
+    /// Neighbouring elements, from `start` on.
+    pub fn at(start: Dims) -> Self {
+        Self { step: Dims::from_elem(1, start.len()), start, shift: None }
+    }
 }
 
-impl Function {
-    pub const ALL: [Self; 1] = [Self::Divide];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Divide => "divide",
-        }
+impl Repeat {
+    /// The operands that stay as they are, and the first values of those that are carried.
+    pub fn split(&self) -> (&[Value], &[Value]) {
+        self.operands.split_at(self.operands.len() - self.body.0.outputs.len())
     }
+}
 
-    pub fn arity(self) -> usize {
-        match self {
-            Self::Divide => 2,
-        }
+impl<T: ?Sized> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
     }
+}
 
-    #[inline(always)]
-    pub fn apply(self, x: Number, y: Number) -> Number {
-        match self {
-            Self::Divide => x / y,
-        }
+impl<T: ?Sized> PartialEq for Shared<T> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<T: ?Sized> Eq for Shared<T> {}
+
+impl<T: ?Sized> Hash for Shared<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).addr().hash(state);
     }
 }
 
@@ -114,6 +182,12 @@ impl Factor {
     /// `value` as it is.
     pub fn plain(value: Value, rank: usize) -> Self {
         Self { value, labels: (0..rank).collect(), conj: false }
+    }
+
+    /// This factor of a node's, as seen by a user that reads the node as `outer`. Summed labels stay.
+    pub fn through(&self, outer: &Factor) -> Self {
+        let labels = self.labels.iter().map(|label| *outer.labels.get(*label).unwrap_or(label)).collect();
+        Self { value: self.value, labels, conj: self.conj ^ outer.conj }
     }
 
     pub fn is_plain(&self) -> bool {
@@ -140,21 +214,49 @@ impl Op {
             Self::Add(terms) => terms.iter().map(|term| &term.factor).collect(),
             Self::Contract(factors) => factors.iter().collect(),
             Self::Trace(factor) => vec![factor],
-            Self::Input(_) | Self::Constant(_) | Self::Convert(_) | Self::Map(..) => Vec::new(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn factors_mut(&mut self) -> Vec<&mut Factor> {
+        match self {
+            Self::Add(terms) => terms.iter_mut().map(|term| &mut term.factor).collect(),
+            Self::Contract(factors) => factors.iter_mut().collect(),
+            Self::Trace(factor) => vec![factor],
+            _ => Vec::new(),
         }
     }
 
     pub fn operands_mut(&mut self) -> Vec<&mut Value> {
+        fn index(window: &mut Window) -> Option<&mut Value> {
+            window.shift.as_mut().map(|(_, index)| index)
+        }
         match self {
             Self::Input(_) | Self::Constant(_) => Vec::new(),
-            Self::Convert(value) | Self::Trace(Factor { value, .. }) => vec![value],
+            Self::Convert(value)
+            | Self::Trace(Factor { value, .. })
+            | Self::Embed(value, _)
+            | Self::Reshape(value)
+            | Self::Largest(value)
+            | Self::Result(value, _) => vec![value],
             Self::Add(terms) => terms
                 .iter_mut()
                 .flat_map(|term| term.scale.iter_mut().map(|s| &mut s.value).chain([&mut term.factor.value]))
                 .collect(),
             Self::Contract(factors) => factors.iter_mut().map(|factor| &mut factor.value).collect(),
-            Self::Map(_, values) => values.iter_mut().collect(),
+            Self::Map(_, values)
+            | Self::Concatenate(values, _)
+            | Self::Repeat(Repeat { operands: values, .. }) => values.iter_mut().collect(),
+            Self::Slice(value, window) => [value].into_iter().chain(index(window)).collect(),
+            Self::Insert(values, window) => values.iter_mut().chain(index(window)).collect(),
         }
+    }
+
+    /// The same operation on other operands.
+    pub fn map_operands(&self, mut replace: impl FnMut(Value) -> Value) -> Self {
+        let mut op = self.clone();
+        op.operands_mut().into_iter().for_each(|operand| *operand = replace(*operand));
+        op
     }
 
     pub fn operands(&self) -> Vec<Value> {
@@ -196,6 +298,13 @@ impl Program {
             node.op.operands().into_iter().for_each(|operand| users[operand.0].push(user));
         }
         users
+    }
+
+    /// How often each value is read or returned.
+    pub(crate) fn use_counts(&self) -> Vec<usize> {
+        let mut counts: Vec<usize> = self.users().iter().map(Vec::len).collect();
+        self.outputs.iter().for_each(|(_, value)| counts[value.0] += 1);
+        counts
     }
 
     /// The extent of each label of a node, the summed ones included.

@@ -2,13 +2,16 @@
 
 use std::fmt;
 
-use super::{Factor, Op, Program, Term, Value};
+use super::{Factor, Op, Program, Term, Value, Window};
 use crate::types::join;
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for (value, node) in self.values() {
             writeln!(f, "{value}: {} = {}", node.ty, self.describe(value))?;
+            if let Op::Repeat(repeat) = &node.op {
+                repeat.body.0.to_string().lines().try_for_each(|line| writeln!(f, "    {line}"))?;
+            }
         }
         writeln!(
             f,
@@ -31,12 +34,38 @@ impl Program {
             Op::Contract(factors) => format!("contract [{open}] := {}", join(factors, " * ")),
             Op::Trace(factor) => format!("trace [{open}] := {factor}"),
             Op::Map(function, operands) => format!("{} {}", function.name(), join(operands, ", ")),
+            Op::Embed(operand, labels) => {
+                format!(
+                    "embed [{}] := {}",
+                    join(labels.iter().copied().map(label), ","),
+                    Factor::plain(*operand, self.ty(*operand).rank())
+                )
+            }
+            Op::Reshape(operand) => format!("reshape {operand}"),
+            Op::Slice(whole, window) => format!("slice {whole} {window}"),
+            Op::Insert([whole, part], window) => format!("insert {part} into {whole} {window}"),
+            Op::Concatenate(parts, axis) => format!("concatenate {} along {axis}", join(parts, ", ")),
+            Op::Largest(operand) => format!("largest {operand}"),
+            Op::Repeat(repeat) => {
+                format!("repeat {} times with {}", repeat.count, join(&repeat.operands, ", "))
+            }
+            Op::Result(repeat, k) => format!("result {k} of {repeat}"),
+        }
+    }
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.shift {
+            Some((axis, index)) => write!(f, "at block {index} of axis {axis}"),
+            None if self.step.iter().all(|step| *step == 1) => write!(f, "at {:?}", self.start),
+            None => write!(f, "at {:?} by {:?}", self.start, self.step),
         }
     }
 }
 
 /// `a` to `z`, then `a1` and so on.
-fn label(number: usize) -> String {
+pub(super) fn label(number: usize) -> String {
     let letter = char::from(b'a' + (number % 26) as u8);
     if number < 26 { letter.into() } else { format!("{letter}{}", number / 26) }
 }

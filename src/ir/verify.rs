@@ -1,7 +1,7 @@
 //! The type rule of each operation.
 
-use super::{Factor, Node, Op, Program, Value};
-use crate::types::Kind;
+use super::{Factor, Function, Node, Op, Program, Repeat, Value, Window};
+use crate::types::{DType, Kind, Type, volume};
 
 type Check = Result<(), &'static str>;
 
@@ -23,8 +23,18 @@ impl Program {
         let operands = op.operands();
         require(operands.iter().all(|operand| *operand < value), "operands come before their users")?;
         require((value.0 < self.inputs.len()) == (*op == Op::Input(value.0)), "inputs come first, in order")?;
-        let same_dtype = operands.iter().all(|operand| self.ty(*operand).dtype == ty.dtype);
-        require(same_dtype || matches!(op, Op::Convert(_)), "operands have the result's element type")?;
+        let fits = |operand: &Value| match (op, self.ty(*operand).dtype) {
+            (Op::Convert(_) | Op::Repeat(_) | Op::Result(..), _) => true,
+            (Op::Slice(_, window) | Op::Insert(_, window), _)
+                if window.shift.is_some_and(|(_, i)| i == *operand) =>
+            {
+                true
+            }
+            (Op::Map(function, _), dtype) => function.result(dtype) == ty.dtype,
+            (Op::Largest(_), dtype) => dtype.real() == ty.dtype,
+            (_, dtype) => dtype == ty.dtype,
+        };
+        require(operands.iter().all(fits), "operands have the result's element type")?;
         self.verify_labels(node)?;
 
         let same_shape = operands.iter().all(|operand| self.ty(*operand).shape == ty.shape);
@@ -54,10 +64,91 @@ impl Program {
             }
             Op::Trace(factor) => require(factor.labels.len() > ty.rank(), "a trace lowers the rank"),
             Op::Map(function, _) => {
-                require(ty.dtype.kind() != Kind::Integer, "functions take floating-point operands")?;
+                let takes_integers = matches!(function, Function::Abs | Function::Sign);
+                require(
+                    takes_integers || ty.dtype.kind() != Kind::Integer,
+                    "this function is not for integers",
+                )?;
                 require(same_shape && operands.len() == function.arity(), "a function's operands match it")
             }
+            Op::Embed(operand, labels) => {
+                let shape = &self.ty(*operand).shape;
+                require(
+                    labels.len() == ty.rank() && (0..shape.len()).all(|l| labels.contains(&l)),
+                    "embed places every axis",
+                )?;
+                let first = |label: &usize| {
+                    labels.iter().position(|other| other == label).map(|axis| &ty.shape[axis])
+                };
+                let agrees =
+                    |(label, extent): (&usize, &usize)| shape.get(*label).or(first(label)) == Some(extent);
+                require(labels.iter().zip(&ty.shape).all(agrees), "axes with one label have one extent")
+            }
+            Op::Reshape(operand) => require(
+                volume(self.ty(*operand).shape.clone()) == volume(ty.shape.clone()),
+                "reshape keeps the size",
+            ),
+            Op::Slice(whole, window) => self.verify_window(window, self.ty(*whole), ty),
+            Op::Insert([whole, part], window) => {
+                require(self.ty(*whole) == ty, "insert keeps the type")?;
+                self.verify_window(window, ty, self.ty(*part))
+            }
+            Op::Concatenate(parts, axis) => {
+                let beside = |ty: &Type| [&ty.shape[..*axis], &ty.shape[axis + 1..]].concat();
+                let matches =
+                    |part: &Value| self.ty(*part).rank() == ty.rank() && beside(self.ty(*part)) == beside(ty);
+                require(
+                    *axis < ty.rank() && !parts.is_empty() && parts.iter().all(matches),
+                    "parts differ in one axis",
+                )?;
+                require(
+                    parts.iter().map(|part| self.ty(*part).shape[*axis]).sum::<usize>() == ty.shape[*axis],
+                    "parts fill the result",
+                )
+            }
+            Op::Largest(_) => {
+                require(ty.rank() == 0 && ty.dtype.kind() == Kind::Real, "largest is a real scalar")
+            }
+            Op::Repeat(repeat) => self.verify_repeat(repeat),
+            Op::Result(repeat, k) => {
+                let Op::Repeat(repeat) = &self.node(*repeat).op else { return Err("a result is of a loop") };
+                require(
+                    repeat.split().1.get(*k).is_some_and(|first| self.ty(*first) == ty),
+                    "a result is what the loop carries",
+                )
+            }
         }
+    }
+
+    fn verify_window(&self, window: &Window, whole: &Type, part: &Type) -> Check {
+        let Window { start, step, shift } = window;
+        require(
+            [start.len(), step.len(), part.rank()] == [whole.rank(); 3],
+            "a window has the rank of its tensor",
+        )?;
+        let inside = |axis: usize| {
+            step[axis] > 0
+                && (part.is_empty() || start[axis] + (part.shape[axis] - 1) * step[axis] < whole.shape[axis])
+        };
+        require((0..whole.rank()).all(inside), "a window lies inside its tensor")?;
+        let moves = |(axis, index): (usize, Value)| {
+            *self.ty(index) == Type::new(DType::I64, &[])
+                && start.get(axis) == Some(&0)
+                && step.iter().all(|step| *step == 1)
+        };
+        require(shift.is_none_or(moves), "a moving window is a block, and its index an i64")
+    }
+
+    fn verify_repeat(&self, repeat: &Repeat) -> Check {
+        let (body, round) = (&repeat.body.0, Type::new(DType::I64, &[]));
+        let given = [&round].into_iter().chain(repeat.operands.iter().map(|operand| self.ty(*operand)));
+        require(
+            body.operands().map(|(_, ty)| ty).eq(given),
+            "a loop's body takes the round and the operands",
+        )?;
+        require(body.outputs.len() <= repeat.operands.len(), "a loop has a first value for what it carries")?;
+        let carried = repeat.split().1.iter().map(|operand| self.ty(*operand));
+        require(body.results().map(|(_, ty)| ty).eq(carried), "a loop's body returns what is carried")
     }
 
     fn verify_labels(&self, node: &Node) -> Check {

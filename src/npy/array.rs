@@ -89,15 +89,14 @@ impl Header {
         }
         let strides: Dims =
             row_major(&Dims::from_iter(ty.shape.iter().rev().copied())).into_iter().rev().collect();
-        let data = cpu::permute(tensor.bytes(), ty.dtype, &ty.shape, &strides)?;
+        let data = cpu::permute(tensor.bytes()?, ty.dtype, &ty.shape, &strides)?;
         Ok(Tensor::from_buffer(ty, data))
     }
 }
 
 pub(super) fn write(tensor: &Tensor, writer: &mut dyn Write) -> io::Result<()> {
     let Some((_, code)) = NATIVE.iter().find(|(dtype, _)| *dtype == tensor.dtype()) else {
-        let wide = Tensor::from_numbers(&Type::new(DType::F32, tensor.shape()), tensor.numbers());
-        return write(&wide.map_err(io::Error::other)?, writer);
+        return write(&tensor.cast(DType::F32).map_err(io::Error::other)?, writer);
     };
     let dtype = npyz::DType::Plain(format!("<{code}").parse().map_err(io::Error::other)?);
     let shape: Vec<u64> = tensor.shape().iter().map(|extent| *extent as u64).collect();
@@ -106,5 +105,5 @@ pub(super) fn write(tensor: &Tensor, writer: &mut dyn Write) -> io::Result<()> {
         .shape(&shape)
         .writer(writer)
         .write_header_only()?
-        .write_all(tensor.bytes())
+        .write_all(tensor.bytes().map_err(io::Error::other)?)
 }

@@ -3,14 +3,15 @@
 mod array;
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::{Error, Result, Tensor, Type};
+use crate::files::{in_file, write_whole};
+use crate::{Result, Tensor, Type};
 
 /// An open `.npz` archive, or an `.npy` file as an archive of one array.
 ///
@@ -126,29 +127,4 @@ pub fn write_npz<'a>(
         archive.finish()?;
         Ok(())
     })
-}
-
-/// Writes beside `path` and then renames, so that a failure leaves an older file as it was.
-fn write_whole(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
-    use std::os::unix::fs::PermissionsExt;
-    let attempt = || -> io::Result<()> {
-        // Through a link, it is the file at its end that is replaced.
-        let target = std::fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        let permissions =
-            std::fs::metadata(&target).map_or(PermissionsExt::from_mode(0o666), |old| old.permissions());
-        let folder = target.parent().unwrap_or(&target);
-        std::fs::metadata(folder)?;
-        let file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
-        let mut writer = BufWriter::new(file.as_file());
-        write(&mut writer)?;
-        writer.flush()?;
-        drop(writer);
-        file.persist(&target)?;
-        Ok(())
-    };
-    attempt().map_err(in_file(path))
-}
-
-fn in_file(path: &Path) -> impl FnOnce(io::Error) -> Error {
-    move |cause| Error::File { path: path.into(), cause }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -22,8 +23,17 @@ const STAGING: &str = "installing-";
 /// The plugin that the environment names, or else the one in the user's cache.
 pub(crate) fn locate() -> Result<PathBuf> {
     let Some(path) = std::env::var_os(VARIABLE).filter(|path| !path.is_empty()) else { return installed() };
-    fs::canonicalize(&path)
-        .map_err(|cause| Error::Plugin(format!("{VARIABLE} is {}: {cause}", path.display())))
+    let whole = check_whole(path.as_ref()).and_then(|()| fs::canonicalize(&path));
+    whole.map_err(|cause| Error::Plugin(format!("{VARIABLE} is {}: {cause}", path.display())))
+}
+
+/// Loading a library that was cut short kills the process. Its section table comes last, so that shows it.
+fn check_whole(library: &Path) -> io::Result<()> {
+    let (file, mut table) = (File::open(library)?, [0; 8]);
+    match file.read_exact_at(&mut table, 0x28) {
+        Ok(()) if u64::from_le_bytes(table) < file.metadata()?.len() => Ok(()),
+        _ => Err(io::Error::other("not a whole shared library")),
+    }
 }
 
 /// The plugin in the user's cache, which is installed if it is not there.
@@ -41,10 +51,10 @@ pub(super) fn installed() -> Result<PathBuf> {
         .join("tensorhlo");
     // Machines of a cluster may share a home folder, but not a processor.
     let home = cache.join(format!("{PACKAGE}-{VERSION}-{}", std::env::consts::ARCH));
-    if !home.join(LIBRARY).is_file() {
+    if check_whole(&home.join(LIBRARY)).is_err() {
         let lock = lock(&cache).map_err(|cause| failure(&format!("{}: {cause}", cache.display())))?;
         // Another process may have installed it while this one waited.
-        if !home.join(LIBRARY).is_file() {
+        if check_whole(&home.join(LIBRARY)).is_err() {
             install(&cache, &home).map_err(|cause| failure(&cause))?;
         }
         drop(lock);

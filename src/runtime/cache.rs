@@ -1,65 +1,139 @@
-//! The executables that were used last, so that a repeated call plans and compiles nothing.
+//! The programs that were used last, so that a repeated call parses, plans and compiles nothing.
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use lru::LruCache;
+use smallvec::SmallVec;
 
-use super::{Engine, Executable};
+use super::{Engine, Executable, Results};
 use crate::Result;
+use crate::ir::Program;
+use crate::tensor::Operand;
+use crate::trace::Trace;
 use crate::types::OperandType;
 
 /// An XLA executable holds three memory mappings, of which a process may have some 65,000.
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Key {
-    pub source: &'static str,
-    pub engine: Engine,
-    pub operands: Vec<OperandType>,
+/// All that a program depends on, as a list of words. Making one allocates nothing.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Key(SmallVec<[usize; 32]>);
+
+impl Key {
+    /// `function` is a constant that tells the program's kind from all others by its address.
+    #[inline]
+    pub fn new(function: &'static str, operands: &[Operand]) -> Self {
+        let mut key = Self(SmallVec::new());
+        key.0.extend_from_slice(&[
+            function.as_ptr().addr(),
+            function.len(),
+            Engine::current().index(),
+            operands.len(),
+        ]);
+        for operand in operands {
+            let (dtype, shape, is_number) = operand.signature();
+            key.0.push(shape.len() << 8 | usize::from(is_number) << 7 | dtype as usize);
+            key.0.extend_from_slice(shape);
+        }
+        key
+    }
+
+    pub fn with(mut self, words: impl IntoIterator<Item = usize>) -> Self {
+        let before = self.0.len();
+        self.0.extend(words);
+        self.0.push(self.0.len() - before);
+        self
+    }
 }
 
-static CACHE: LazyLock<Mutex<LruCache<Key, Arc<Executable>>>> =
-    LazyLock::new(|| Mutex::new(LruCache::new(CAPACITY)));
+pub(crate) struct Cache<T>(LazyLock<Mutex<LruCache<Vec<usize>, Arc<T>>>>);
+
+impl<T> Cache<T> {
+    pub const fn new() -> Self {
+        Self(LazyLock::new(|| Mutex::new(LruCache::sparse(CAPACITY))))
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
+        lock(&self.0).get(&key.0[..]).cloned()
+    }
+
+    pub fn put(&self, key: &Key, value: Arc<T>) {
+        lock(&self.0).put(key.0.to_vec(), value);
+    }
+}
 
 /// No lock here guards a half-made change, so one that was held during a panic is as good as before.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// `load` runs without the lock, so that a slow compile holds up no other thread.
-pub(super) fn get_or_load(key: &Key, load: impl FnOnce() -> Result<Executable>) -> Result<Arc<Executable>> {
-    if let Some(found) = lock(&CACHE).get(key) {
-        return Ok(found.clone());
+/// A program that is loaded when it first runs, on the engine of that moment.
+pub(crate) struct Callable {
+    pub program: Program,
+    executable: OnceLock<Executable>,
+}
+
+impl Callable {
+    pub fn new(program: Program) -> Self {
+        Self { program, executable: OnceLock::new() }
     }
-    let executable = Arc::new(load()?);
-    lock(&CACHE).put(key.clone(), executable.clone());
-    Ok(executable)
+
+    /// The program for `key`. `build` runs without a lock, so that a slow search holds up no other thread.
+    pub fn cached(
+        key: &Key,
+        operands: &[Operand],
+        build: impl FnOnce(Vec<OperandType>) -> Result<Program>,
+    ) -> Result<Arc<Self>> {
+        static CACHE: Cache<Callable> = Cache::new();
+        if let Some(found) = CACHE.get(key) {
+            return Ok(found);
+        }
+        let callable = Arc::new(Self::new(build(operands.iter().map(Operand::ty).collect())?));
+        CACHE.put(key, callable.clone());
+        Ok(callable)
+    }
+
+    /// Runs the program, or records it if an operand is traced.
+    #[inline]
+    pub fn call(&self, operands: &[Operand]) -> Result<Results> {
+        match Trace::innermost(operands) {
+            Some(trace) => trace.record(&self.program, operands),
+            None => self.executable()?.call(operands),
+        }
+    }
+
+    #[inline]
+    pub fn executable(&self) -> Result<&Executable> {
+        match self.executable.get() {
+            Some(executable) => Ok(executable),
+            None => self.program.load(Engine::current()).map(|loaded| self.executable.get_or_init(|| loaded)),
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{DType, Notation, Type};
+    use crate::{AsOperand, DType, Notation, Tensor};
 
     #[test]
-    fn a_repeated_shape_loads_nothing_and_the_cache_stays_bounded() {
-        let source = "s := x[i]*x[i]";
-        let (notation, mut loads) = (Notation::parse(source).unwrap(), 0);
+    fn a_repeated_shape_builds_nothing_and_the_cache_stays_bounded() {
+        let (notation, mut builds) = (Notation::parse("s := x[i]*x[i]").unwrap(), 0);
         let mut get = |len: usize| {
-            let x = OperandType::from(Type::new(DType::F64, &[len]));
-            let key = Key { source, engine: Engine::Direct, operands: vec![x.clone()] };
-            let load = || {
-                loads += 1;
-                notation.program(&[("x", x)], &Default::default())?.load(Engine::Direct)
+            let x = Tensor::zeros(DType::F64, &[len]).unwrap();
+            let operands = [x.as_operand().unwrap()];
+            let build = |mut types: Vec<OperandType>| {
+                builds += 1;
+                notation.program(&[("x", types.remove(0))], &Default::default())
             };
-            Arc::downgrade(&get_or_load(&key, load).unwrap())
+            Arc::downgrade(&Callable::cached(&Key::new("test", &operands), &operands, build).unwrap())
         };
         let first = get(0);
         for len in 0..2 * CAPACITY.get() {
             assert!(get(len).ptr_eq(&get(len)));
         }
-        assert_eq!(loads, 2 * CAPACITY.get());
+        assert_eq!(builds, 2 * CAPACITY.get());
         assert!(first.upgrade().is_none());
     }
 }

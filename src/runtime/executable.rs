@@ -7,14 +7,15 @@ use smallvec::SmallVec;
 use super::{Engine, xla};
 use crate::cpu::{self, Direct, Plan};
 use crate::ir::Program;
-use crate::tensor::{AsOperand, Operand, Tensor, numbers};
-use crate::types::{Element, Type, c128, with_element};
+use crate::tensor::{AsOperand, Data, Operand, Tensor, numbers};
+use crate::types::{Type, c128};
 use crate::{Error, Result, error, pjrt};
 
 /// A program on an engine. It can run any number of times, and from several threads at once.
 pub struct Executable {
     operands: Vec<(String, Type)>,
     results: Vec<Type>,
+    multiply_adds: f64,
     code: Code,
 }
 
@@ -24,35 +25,40 @@ enum Code {
     Interpreter(Program),
 }
 
-pub(super) type Results = SmallVec<[Tensor; 2]>;
+pub(crate) type Results = SmallVec<[Tensor; 2]>;
 
 impl Program {
-    /// Prepares the program for `engine`. A program too large for this machine is refused here.
+    /// Prepares the program for `engine`. If it needs more memory than the machine has, it is sliced or refused.
     pub fn load(&self, engine: Engine) -> Result<Executable> {
-        self.check_sizes()?;
-        self.check_memory()?;
+        // The system may promise memory that it does not have, and then kill the process for using it.
+        let program = self.within(self.spare_memory()?)?;
+        program.check_sizes()?;
+        let multiply_adds = program.total_multiply_adds();
         let code = match engine {
-            Engine::Direct => Code::Direct(Direct::new(&Plan::new(self))?),
-            Engine::Pjrt(target) => Code::Pjrt(xla::compile(self, target)?),
-            Engine::Interpreter => Code::Interpreter(self.clone()),
+            Engine::Direct => Code::Direct(Direct::new(&Plan::new(&program, &[]))?),
+            Engine::Pjrt(target) => Code::Pjrt(xla::compile(&program, target)?),
+            Engine::Interpreter => Code::Interpreter(program.into_owned()),
         };
         Ok(Executable {
             operands: self.operands().map(|(name, ty)| (name.into(), ty.clone())).collect(),
             results: self.results().map(|(_, ty)| ty.clone()).collect(),
+            multiply_adds,
             code,
         })
     }
 
-    /// The system may promise memory that it does not have, and then kill the process for using it.
-    fn check_memory(&self) -> Result<()> {
-        let results: f64 = self.results().map(|(_, ty)| ty.bytes()).sum();
-        let (needed, present) = (results + self.peak_bytes(), cpu::physical_memory());
-        if needed <= present {
-            return Ok(());
+    /// The machine's memory, less the operands and results.
+    fn spare_memory(&self) -> Result<f64> {
+        let total =
+            |types: &mut dyn Iterator<Item = (&str, &Type)>| types.fold(0.0, |sum, (_, ty)| sum + ty.bytes());
+        let (operands, results, present) =
+            (total(&mut self.operands()), total(&mut self.results()), cpu::physical_memory());
+        if operands + results <= present {
+            return Ok(present - operands - results);
         }
-        let [needed, results, present] = [needed, results, present].map(error::bytes);
+        let [operands, results, present] = [operands, results, present].map(error::bytes);
         Err(Error::Memory(format!(
-            "the program needs {needed} ({results} for its results), but this machine has {present}"
+            "the results need {results} and the operands {operands}, but this machine has {present}"
         )))
     }
 }
@@ -66,21 +72,25 @@ impl Executable {
         Ok(self.call(&operands)?.into_vec())
     }
 
+    /// The work in one run, with any slicing that [`Program::load`] added.
+    pub fn multiply_adds(&self) -> f64 {
+        self.multiply_adds
+    }
+
     pub(super) fn call(&self, operands: &[Operand]) -> Result<Results> {
         if operands.len() != self.operands.len() {
             let (needed, given) = (self.operands.len(), operands.len());
             return Err(Error::Argument(format!("the program takes {needed} operands, but got {given}")));
         }
-        // Plain numbers are converted into these cells, which are wide and aligned enough for any element.
+        // Plain numbers are converted into these cells.
         let mut cells = SmallVec::<[c128; 4]>::from_elem(c128::ZERO, operands.len());
         let mut data = SmallVec::<[&[u8]; 4]>::new();
         for ((operand, (name, ty)), cell) in operands.iter().zip(&self.operands).zip(&mut cells) {
-            data.push(match operand.data() {
-                Ok((dtype, shape, bytes)) if dtype == ty.dtype && *shape == *ty.shape => bytes,
-                Err(number) if ty.rank() == 0 && ty.dtype.holds(number) => {
-                    let cell = &mut bytemuck::bytes_of_mut(cell)[..ty.dtype.size()];
-                    with_element!(ty.dtype, T => *bytemuck::from_bytes_mut(cell) = T::from_number(number));
-                    cell
+            data.push(match (operand.signature(), operand.data()?) {
+                ((dtype, shape, _), Data::Bytes(bytes)) if dtype == ty.dtype && *shape == *ty.shape => bytes,
+                (_, Data::Number(number)) if ty.rank() == 0 && ty.dtype.holds(number) => {
+                    *cell = ty.dtype.cell(number);
+                    &bytemuck::bytes_of(cell)[..ty.dtype.size()]
                 }
                 _ => {
                     return Err(Error::Argument(format!(

@@ -7,7 +7,9 @@ mod xla;
 
 use std::cell::Cell;
 
+pub(crate) use cache::{Cache, Callable, Key, lock};
 pub use executable::Executable;
+pub(crate) use executable::Results;
 pub use site::Site;
 
 use crate::hlo::Target;
@@ -52,7 +54,13 @@ impl Engine {
         work()
     }
 
+    #[inline]
     fn current() -> Self {
         CURRENT.get()
+    }
+
+    #[inline]
+    fn index(self) -> usize {
+        Self::ALL.iter().position(|engine| *engine == self).unwrap_or_default()
     }
 }

@@ -4,18 +4,17 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use smallvec::SmallVec;
 
-use super::cache::{self, Key, lock};
-use super::{Engine, Executable};
-use crate::Result;
+use super::cache::{Callable, Key, lock};
 use crate::front::{Notation, Options, Outputs};
 use crate::tensor::{Operand, Tensor};
+use crate::{Error, Result};
 
-/// One use of `tensor!`. It remembers its last executable, so that a repeated call hashes nothing.
+/// One use of `tensor!`. It remembers its last program, so that a repeated call hashes nothing.
 pub struct Site {
     source: &'static str,
     names: &'static [&'static str],
     notation: OnceLock<Notation>,
-    last: Mutex<Option<(Key, Arc<Executable>)>>,
+    last: Mutex<Option<(Key, Arc<Callable>)>>,
 }
 
 impl Site {
@@ -25,33 +24,39 @@ impl Site {
     }
 
     /// Returns the new results, then the new value of each operand that the program writes.
+    ///
+    /// `aliases` has pairs of operands that must be different objects, and whether they are the same.
+    #[inline]
     pub fn call<const N: usize, const R: usize>(
         &self,
+        aliases: &[([usize; 2], bool)],
         operands: [Result<Operand>; N],
     ) -> Result<[Tensor; R]> {
+        if let Some((pair, _)) = aliases.iter().find(|(_, same)| *same) {
+            let [written, other] = pair.map(|i| self.names[i]);
+            return Err(Error::Argument(format!(
+                "`{other}` is `{written}`, which this block writes; use one spelling for both"
+            )));
+        }
         let operands = operands.into_iter().collect::<Result<SmallVec<[_; 4]>>>()?;
-        let mut results = self.executable(&operands)?.call(&operands)?.into_iter();
+        let mut results = self.callable(&operands)?.call(&operands)?.into_iter();
         Ok(std::array::from_fn(|_| results.next().expect("the macro has counted the results")))
     }
 
-    fn executable(&self, operands: &[Operand]) -> Result<Arc<Executable>> {
-        let engine = Engine::current();
-        if let Some((key, executable)) = &*lock(&self.last)
-            && key.engine == engine
-            && operands.iter().zip(&key.operands).all(|(operand, ty)| operand.has_type(ty))
-        {
-            return Ok(executable.clone());
+    fn callable(&self, operands: &[Operand]) -> Result<Arc<Callable>> {
+        let key = Key::new(self.source, operands);
+        if let Some((_, callable)) = lock(&self.last).as_ref().filter(|(last, _)| *last == key) {
+            return Ok(callable.clone());
         }
-        let key = Key { source: self.source, engine, operands: operands.iter().map(Operand::ty).collect() };
-        let executable = cache::get_or_load(&key, || {
+        let callable = Callable::cached(&key, operands, |types| {
             let notation = match self.notation.get() {
                 Some(notation) => notation,
                 None => Notation::parse(self.source).map(|parsed| self.notation.get_or_init(|| parsed))?,
             };
-            let operands: Vec<_> = self.names.iter().copied().zip(key.operands.iter().cloned()).collect();
-            notation.lower(&operands, &Options::default(), Outputs::ResultsAndUpdates)?.load(engine)
+            let operands: Vec<_> = self.names.iter().copied().zip(types).collect();
+            notation.lower(&operands, &Options::default(), Outputs::ResultsAndUpdates)
         })?;
-        *lock(&self.last) = Some((key, executable.clone()));
-        Ok(executable)
+        *lock(&self.last) = Some((key, callable.clone()));
+        Ok(callable)
     }
 }

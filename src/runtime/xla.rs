@@ -71,15 +71,17 @@ mod tests {
                 .unwrap()
                 .compile(&module, types.to_vec(), vec![expected.ty().clone()])
                 .unwrap();
-            let output = executable.run(&data.each_ref().map(Tensor::bytes)).unwrap().remove(0);
+            let output =
+                executable.run(&data.each_ref().map(|tensor| tensor.bytes().unwrap())).unwrap().remove(0);
             // Reading by a copy is what a plugin for another device needs.
-            let mut copy = Buffer::new(expected.bytes().len()).unwrap();
+            let mut copy = Buffer::new(expected.bytes().unwrap().len()).unwrap();
             output.copy_to(&mut copy).unwrap();
             let result = Tensor::from_buffer(expected.ty().clone(), copy);
             assert!(
                 result
                     .numbers()
-                    .zip(expected.numbers())
+                    .unwrap()
+                    .zip(expected.numbers().unwrap())
                     .all(|(a, b)| (a.complex() - b.complex()).norm() < 1e-12)
             );
         }
@@ -106,7 +108,8 @@ mod tests {
                  }}"
             );
             let executable = client.compile(&module, vec![ty.clone()], vec![ty]).unwrap();
-            let error = executable.run(&[Tensor::zeros(DType::F64, &[len]).unwrap().bytes()]).err().unwrap();
+            let error =
+                executable.run(&[Tensor::zeros(DType::F64, &[len]).unwrap().bytes().unwrap()]).err().unwrap();
             assert!(error.to_string().contains("a kernel failed: boom"), "{error}");
         }
     }

@@ -15,7 +15,10 @@ impl fmt::Display for Tensor {
         if self.ty().is_empty() {
             return f.write_str("[]");
         }
-        self.write_part(f, self.bytes(), 0)
+        match self.bytes() {
+            Ok(bytes) => self.write_part(f, bytes, 0),
+            Err(_) => f.write_str("(traced)"),
+        }
     }
 }
 

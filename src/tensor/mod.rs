@@ -7,15 +7,19 @@ use std::sync::Arc;
 
 use ndarray::{ArrayD, ArrayViewD};
 
+pub(crate) use operand::Data;
 pub use operand::{AsOperand, Destination, Operand};
 
 use crate::cpu::Buffer;
+use crate::trace::Traced;
 use crate::types::{DType, Element, Kind, Number, Type, c128, with_element};
 use crate::{Error, Result, pjrt};
 
 /// An array whose element type and shape are run-time values.
 ///
 /// Storage is row-major. Clones share it, and writing to one never changes another.
+///
+/// Inside [`jit`](crate::jit) a tensor is a stand-in, which has a type but no numbers to read.
 #[derive(Clone)]
 #[must_use]
 pub struct Tensor(Arc<Inner>);
@@ -29,12 +33,15 @@ pub(crate) enum Storage {
     Own(Buffer),
     /// A result that the plugin left in host memory.
     Plugin(pjrt::Output),
+    /// That of a tensor of another shape.
+    Shared(Tensor),
+    Traced(Traced),
 }
 
 impl Tensor {
     /// A copy of an `ndarray` array or a number.
     pub fn new(data: impl AsOperand) -> Result<Self> {
-        data.as_operand()?.into_tensor()
+        data.as_operand()?.to_tensor()
     }
 
     /// A copy of row-major `elements`.
@@ -45,6 +52,25 @@ impl Tensor {
     /// A tensor of zeros.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
         Self::from_numbers(&Type::new(dtype, shape), std::iter::repeat(Number::ZERO))
+    }
+
+    /// The identity matrix with `size` rows.
+    pub fn identity(dtype: DType, size: usize) -> Result<Self> {
+        let row = || [Number::ONE].into_iter().chain(std::iter::repeat_n(Number::ZERO, size));
+        Self::from_numbers(&Type::new(dtype, &[size, size]), std::iter::repeat_with(row).flatten())
+    }
+
+    /// The tensor whose element at each index is `element(index)`.
+    pub fn from_fn<T: Element>(shape: &[usize], mut element: impl FnMut(&[usize]) -> T) -> Result<Self> {
+        let mut index = vec![0; shape.len()];
+        let next = || {
+            let number = element(&index).to_number();
+            let moving = (0..shape.len()).rfind(|axis| index[*axis] + 1 < shape[*axis]);
+            index[moving.map_or(0, |axis| axis + 1)..].fill(0);
+            moving.into_iter().for_each(|axis| index[axis] += 1);
+            number
+        };
+        Self::from_numbers(&Type::new(T::DTYPE, shape), std::iter::repeat_with(next))
     }
 
     /// Random elements, the same for the same seed: real and imaginary parts uniform between -1 and 1, and
@@ -92,7 +118,7 @@ impl Tensor {
         if T::DTYPE != self.dtype() {
             return Err(Error::Argument(format!("the tensor holds {}, not {}", self.dtype(), T::DTYPE)));
         }
-        Ok(bytemuck::cast_slice(self.bytes()))
+        Ok(bytemuck::cast_slice(self.bytes()?))
     }
 
     /// The elements as an `ndarray` view, without a copy. `T` must be the element type.
@@ -108,7 +134,7 @@ impl Tensor {
 
     /// The value of a rank-0 tensor, as any type of at least its kind.
     pub fn item<T: Element>(&self) -> Result<T> {
-        match self.numbers().next() {
+        match self.numbers()?.next() {
             Some(number) if self.shape().is_empty() && T::DTYPE.holds(number) => Ok(T::from_number(number)),
             _ => Err(Error::Argument(format!(
                 "a tensor of type {} cannot be read as one {}",
@@ -119,8 +145,8 @@ impl Tensor {
     }
 
     /// The elements in row-major order, whatever their type.
-    pub fn numbers(&self) -> impl ExactSizeIterator<Item = Number> {
-        numbers(self.dtype(), self.bytes())
+    pub fn numbers(&self) -> Result<impl ExactSizeIterator<Item = Number>> {
+        Ok(numbers(self.dtype(), self.bytes()?))
     }
 
     pub(crate) fn from_storage(ty: Type, storage: Storage) -> Self {
@@ -140,11 +166,39 @@ impl Tensor {
         Ok(Self::from_buffer(ty, buffer))
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
+    /// The same data under another type of the same size.
+    pub(crate) fn shared_as(&self, ty: Type) -> Self {
+        Self::from_storage(
+            ty,
+            Storage::Shared(if let Storage::Shared(owner) = &self.0.storage { owner } else { self }.clone()),
+        )
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> Result<&[u8]> {
         match &self.0.storage {
-            Storage::Own(buffer) => buffer,
-            Storage::Plugin(output) => output.bytes().expect("only results in host memory are kept"),
+            Storage::Own(buffer) => Ok(buffer),
+            Storage::Plugin(output) => Ok(output.bytes().expect("only results in host memory are kept")),
+            Storage::Shared(owner) => owner.bytes(),
+            Storage::Traced(traced) => traced.data()?.bytes(),
         }
+    }
+
+    #[inline]
+    pub(crate) fn traced(&self) -> Option<&Traced> {
+        if let Storage::Traced(traced) = &self.0.storage { Some(traced) } else { None }
+    }
+
+    /// The same for all clones, and different from that of any other tensor that lives.
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// The number that all elements are, if they are known to be one.
+    pub(crate) fn uniform_value(&self) -> Option<Number> {
+        let mut numbers = self.traced().is_none().then(|| self.numbers().ok())??;
+        let first = numbers.next()?;
+        numbers.all(|number| number == first).then_some(first)
     }
 }
 

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::fmt;
 
 use half::{bf16, f16};
-use ndarray::{ArrayBase, ArrayRef, Data, DataMut, Dimension};
+use ndarray::{ArrayBase, ArrayRef, DataMut, Dimension};
 
 use super::Tensor;
+use crate::trace::Traced;
 use crate::types::{DType, Dims, Element, Number, OperandType, Type, c64, c128};
-use crate::{Error, Result, cpu};
+use crate::{Error, Labelled, Result, cpu};
 
 /// A value as a program reads it. Row-major data is borrowed, not copied.
 pub struct Operand<'a>(Form<'a>);
@@ -24,6 +25,14 @@ enum Form<'a> {
 pub trait AsOperand {
     /// Borrows the value.
     fn as_operand(&self) -> Result<Operand<'_>>;
+
+    /// Puts a label on each axis, for [`ncon`](crate::ncon) and [`tensorcontract`](crate::tensorcontract).
+    fn at(&self, labels: &[i32]) -> Labelled<'_>
+    where
+        Self: Sized,
+    {
+        Labelled::new(self, labels)
+    }
 }
 
 /// Anything that `=`, `+=` and `-=` can write: a [`Tensor`], a mutable `ndarray` array or view, or a number.
@@ -37,48 +46,77 @@ pub trait Destination {
     fn set_value(&mut self, value: Tensor) -> Result<()>;
 }
 
+/// The contents of an operand.
+pub(crate) enum Data<'a> {
+    /// Row-major.
+    Bytes(&'a [u8]),
+    Number(Number),
+}
+
 impl Operand<'_> {
     /// The type for which a program must be built in order to take this operand.
     pub fn ty(&self) -> OperandType {
-        match self.data() {
-            Ok((dtype, shape, _)) => OperandType::Tensor(Type::new(dtype, shape)),
-            Err(number) => OperandType::Number(number.dtype()),
+        match self.signature() {
+            (dtype, shape, false) => OperandType::Tensor(Type::new(dtype, shape)),
+            (dtype, _, true) => OperandType::Number(dtype),
         }
     }
 
-    pub(crate) fn has_type(&self, ty: &OperandType) -> bool {
-        match (self.data(), ty) {
-            (Ok((dtype, shape, _)), OperandType::Tensor(ty)) => dtype == ty.dtype && *shape == *ty.shape,
-            (Err(number), OperandType::Number(dtype)) => number.dtype() == *dtype,
-            _ => false,
-        }
+    pub(crate) fn owned(tensor: Tensor) -> Self {
+        Self(Form::Tensor(Cow::Owned(tensor)))
     }
 
-    /// Element type, shape and row-major bytes; or else the plain number that this is.
+    /// Element type, shape, and whether it is a plain number.
     #[inline]
-    pub(crate) fn data(&self) -> Result<(DType, &[usize], &[u8]), Number> {
+    pub(crate) fn signature(&self) -> (DType, &[usize], bool) {
         match &self.0 {
-            Form::Tensor(tensor) => Ok((tensor.dtype(), tensor.shape(), tensor.bytes())),
-            Form::Array(dtype, shape, bytes) => Ok((*dtype, shape, bytes)),
-            Form::Number(number) => Err(*number),
+            Form::Tensor(tensor) => {
+                (tensor.dtype(), tensor.shape(), tensor.traced().is_some_and(|traced| traced.is_number))
+            }
+            Form::Array(dtype, shape, _) => (*dtype, shape, false),
+            Form::Number(number) => (number.dtype(), &[], true),
         }
     }
 
-    pub(crate) fn into_tensor(self) -> Result<Tensor> {
-        match self.0 {
-            Form::Tensor(tensor) => Ok(tensor.into_owned()),
-            Form::Array(dtype, shape, bytes) => Tensor::from_bytes(Type::new(dtype, shape), bytes),
-            Form::Number(number) => Tensor::from_numbers(&Type::new(number.dtype(), &[]), [number]),
+    #[inline]
+    pub(crate) fn data(&self) -> Result<Data<'_>> {
+        match &self.0 {
+            Form::Tensor(tensor) => tensor.bytes().map(Data::Bytes),
+            Form::Array(_, _, bytes) => Ok(Data::Bytes(bytes)),
+            Form::Number(number) => Ok(Data::Number(*number)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn traced(&self) -> Option<&Traced> {
+        if let Form::Tensor(tensor) = &self.0 { tensor.traced() } else { None }
+    }
+
+    pub(crate) fn to_tensor(&self) -> Result<Tensor> {
+        match &self.0 {
+            Form::Tensor(tensor) => Ok(Tensor::clone(tensor)),
+            Form::Array(dtype, shape, bytes) => Tensor::from_bytes(Type::new(*dtype, shape), bytes),
+            Form::Number(number) => Tensor::from_numbers(&Type::new(number.dtype(), &[]), [*number]),
         }
     }
 }
 
 impl fmt::Debug for Operand<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.data() {
-            Ok((dtype, shape, _)) => write!(f, "{}", Type::new(dtype, shape)),
-            Err(number) => write!(f, "the number {number}"),
+        match (&self.0, self.signature()) {
+            (Form::Number(number), _) => write!(f, "the number {number}"),
+            (_, (dtype, shape, _)) => write!(f, "{}", Type::new(dtype, shape)),
         }
+    }
+}
+
+impl AsOperand for Operand<'_> {
+    fn as_operand(&self) -> Result<Operand<'_>> {
+        Ok(Operand(match &self.0 {
+            Form::Tensor(tensor) => Form::Tensor(Cow::Borrowed(tensor)),
+            Form::Array(dtype, shape, bytes) => Form::Array(*dtype, shape, bytes),
+            Form::Number(number) => Form::Number(*number),
+        }))
     }
 }
 
@@ -123,7 +161,7 @@ impl<T: Element, D: Dimension> AsOperand for ArrayRef<T, D> {
             copy.map_err(|cause| Error::Argument(cause.to_string()))?.assign(self);
             buffer
         };
-        Ok(Operand(Form::Tensor(Cow::Owned(Tensor::from_buffer(ty, buffer)))))
+        Ok(Operand::owned(Tensor::from_buffer(ty, buffer)))
     }
 }
 
@@ -138,7 +176,7 @@ impl<T: Element, D: Dimension> Destination for ArrayRef<T, D> {
     }
 }
 
-impl<S: Data<Elem: Element>, D: Dimension> AsOperand for ArrayBase<S, D> {
+impl<S: ndarray::Data<Elem: Element>, D: Dimension> AsOperand for ArrayBase<S, D> {
     fn as_operand(&self) -> Result<Operand<'_>> {
         ArrayRef::as_operand(self)
     }

@@ -112,6 +112,13 @@ impl DType {
         with_element!(self, T => T::from_number(number).to_number())
     }
 
+    /// `number` as an element of this type, at the start of a cell that is wide and aligned enough for any.
+    pub(crate) fn cell(self, number: Number) -> c128 {
+        let mut cell = c128::ZERO;
+        with_element!(self, T => *bytemuck::from_bytes_mut(&mut bytemuck::bytes_of_mut(&mut cell)[..size_of::<T>()]) = T::from_number(number));
+        cell
+    }
+
     /// False for a number of a higher kind, and for an integer out of range.
     pub(crate) fn holds(self, number: Number) -> bool {
         number.dtype().kind() <= self.kind() && (self.kind() != Kind::Integer || self.round(number) == number)

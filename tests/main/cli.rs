@@ -71,6 +71,24 @@ fn plan() {
 }
 
 #[test]
+fn plan_slices_on_request_and_draws() {
+    let folder = tempfile::tempdir().unwrap();
+    let svg = folder.path().join("plan.svg").display().to_string();
+    let source = "s = sum(a b c d; `<&>`[a,b]*M[a,c]*M[a,d]*M[b,c]*M[b,d]*M[c,d])";
+    let clique = ["plan", "--json", source, "M=f64[600,600]", "<&>=f64[600,600]"];
+    let plan =
+        |more: &[&str]| -> Value { serde_json::from_str(&printed(&[&clique, more].concat())).unwrap() };
+    assert_eq!(plan(&["--search-seconds", "0.1"])["slices"], 1);
+    let sliced = plan(&["--memory-limit", "256MiB", "--svg", &svg]);
+    assert!(
+        sliced["slices"].as_u64().unwrap() > 1 && sliced["peak_bytes"].as_u64().unwrap() <= 256 << 20,
+        "{sliced}"
+    );
+    let picture = std::fs::read_to_string(svg).unwrap();
+    assert!(picture.contains(">&lt;&amp;&gt;</text>") && picture.matches("<title>step").count() == 5);
+}
+
+#[test]
 fn bench() {
     let report: Value =
         serde_json::from_str(&printed(&["bench", "--json", "--einsum=ik,kj->ij", "c64[8,8]", "f64[8,8]"]))
@@ -96,7 +114,7 @@ fn mistakes_have_their_exit_codes() {
         (&["s = x", "x=1", "--path", "0,1"], 2, "a path is a list"),
         (&["s = x", "x=1", "x=2"], 1, "operand `x` is given twice"),
         (&["s = x", "x=missing.npy"], 1, "missing.npy: No such file"),
-        (&["run", "s = x[i]*x[i]", "x=f64[100000000000000]"], 1, "out of memory"),
+        (&["run", "s = x[i]*x[i]", "x=f64[100000000000000]"], 1, "the operands 727.6 TiB"),
     ];
     for (arguments, code, cause) in cases {
         let message = refused(&mut code_hlo(arguments), code);

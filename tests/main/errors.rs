@@ -1,6 +1,6 @@
 //! What mistakes are told.
 
-use tensorhlo::{DType, Engine, Options, Tensor};
+use tensorhlo::{DType, Engine, Options, Tensor, tensor};
 
 use crate::snapshot;
 use crate::support::{real, typed};
@@ -26,6 +26,12 @@ fn syntax() {
         "C[i] := A[i]\nreturn C, C",
         "[i] += A[i]",
         "s = 1e999",
+        "@tensor begin\n s = x",
+        "@einsum s = x",
+        "@tensor fast=true s = x",
+        "s = dim(V)*x",
+        "r[a,b,c] := U'[a,b,c]",
+        "return x\ns = x",
     ];
     snapshot!("errors_syntax", report(&sources.map(|source| (source, ""))));
 }
@@ -40,6 +46,9 @@ fn labels() {
         "M[i,j] := v[i]",
         "r[i] := (A[i,j] + x[i])*y[j]",
         "s = sum(k; x[i]*y[i])",
+        "r[i] := tensorscalar(x[i])*y[i]",
+        "C[:] := A[-1, 2]",
+        "order=(i) r[i] := A[i,j]*x[j]",
     ];
     snapshot!("errors_labels", report(&sources.map(|source| (source, ""))));
 }
@@ -56,6 +65,9 @@ fn operands() {
         ("r[i] = im*x[i]", "r=f64[2] x=f64[2]"),
         ("r[i] := x[i]/(1 - 1)", "x=f64[2]"),
         ("r[i] := 3000000000*x[i]", "x=i32[2]"),
+        ("r[i,j] := antisym(i j; A[i,j])", "A=f64[2,3]"),
+        ("s = sqrt(-2)", ""),
+        ("s = im", "im=number"),
     ];
     snapshot!("errors_operands", report(&cases));
 }
@@ -92,11 +104,20 @@ fn an_executable_checks_what_it_is_given() {
 }
 
 #[test]
+fn an_integer_that_does_not_fit_is_an_error() {
+    let (x, n) = (Tensor::zeros(DType::I32, &[2]).unwrap(), 5_000_000_000i64);
+    assert_eq!(
+        tensor!([i] := n * x[i]).unwrap_err().to_string(),
+        "operand `n` must be i32[], but is the number 5000000000"
+    );
+}
+
+#[test]
 fn what_cannot_fit_is_refused_before_compiling() {
     let outer =
         |n: usize| typed("T[i,j,k] := x[i]*x[j]*x[k]", &format!("x=f64[{n}]"), &Options::default()).unwrap();
     for engine in Engine::ALL {
         assert!(outer(1 << 16).load(engine).unwrap_err().to_string().contains("2 PiB"));
-        assert!(outer(1 << 30).load(engine).unwrap_err().to_string().contains("too large to address"));
+        assert!(outer(1 << 30).load(engine).unwrap_err().to_string().contains("the results need"));
     }
 }

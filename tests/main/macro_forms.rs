@@ -149,6 +149,47 @@ fn a_wrong_shape_names_the_rust_expression_and_leaves_the_target() {
 }
 
 #[test]
+fn two_spellings_of_one_target_are_refused() {
+    let (x, mut v) = (array![1.0], [array![1.0], array![1.0]]);
+    let mut add = |k: usize| tensor! { v[k][i] += x[i]; v[0][i] += x[i] };
+    assert_eq!(
+        add(0).unwrap_err().to_string(),
+        "`v[0]` is `v[k]`, which this block writes; use one spelling for both"
+    );
+    add(1).unwrap();
+    assert_eq!(v, [array![2.0], array![2.0]]);
+}
+
+#[test]
+fn the_rest_of_the_notation_as_tokens() -> Result<()> {
+    let (a, e, pi) = (a(), array![1.0, 3.0], 2.0);
+    assert_eq!(tensor!([:] := a[-2, 1] * adjoint(a)[-1, 1])?.as_slice::<f64>()?, [7.0, 15.0, 10.0, 22.0]);
+    assert_eq!(tensor!(order = (k, j) [i] := a[i, j] * a[j, k] * e[k])?.as_slice::<f64>()?, [37.0, 81.0]);
+    let t = tensor!([i, j] := antisym(i j; a[i, j]) / outersum(e[i] + e[j]) * sqrt(pi^4))?;
+    assert_eq!(t.as_slice::<f64>()?, [0.0, -1.0, 1.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn the_string_form() {
+    struct Environment {
+        corners: [Array2<f64>; 1],
+    }
+    on_every_engine(|| {
+        let (u, env, mut sum) = (
+            array![[c128::I, c128::ONE], [c128::ZERO, c128::ONE]],
+            Environment { corners: [a()] },
+            array![1.0, 1.0],
+        );
+        let rotated = tensor!("@tensor o[s′; s] ≔ u'[s′; k] * env.corners[0][k; s]")?;
+        assert_eq!(rotated.as_slice::<c128>()?, [-c128::I, -2.0 * c128::I, 4.0.into(), 6.0.into()]);
+        tensor!("v!X[i] += 2A₁′[i, k] * x[k]", "A₁′" = a(), "v!X" = &mut sum, "x" = array![1.0, 2.0],)?;
+        assert_eq!(sum, array![11.0, 23.0]);
+        Ok(())
+    });
+}
+
+#[test]
 fn threads_share_a_site_with_changing_shapes() {
     let work = |offset: usize| {
         for n in (offset..200).step_by(3) {

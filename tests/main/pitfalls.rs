@@ -1,8 +1,8 @@
 //! Faults that users of other tensor libraries have met, each with its right result.
 
-use tensorhlo::{AsOperand, DType, Engine, Target, Tensor};
+use tensorhlo::{AsOperand, DType, Engine, Target, Tensor, c128, tensor};
 
-use crate::support::{check, filled, program, real, run};
+use crate::support::{check, execute, filled, options, program, program_with, real, run, values};
 
 fn operands() -> [(&'static str, Tensor); 5] {
     [
@@ -15,7 +15,7 @@ fn operands() -> [(&'static str, Tensor); 5] {
 }
 
 /// Calls `test` with the operands named by the characters of `names`.
-fn with<R>(names: &str, test: impl FnOnce(&[(&str, &dyn AsOperand)]) -> R) -> R {
+pub fn with<R>(names: &str, test: impl FnOnce(&[(&str, &dyn AsOperand)]) -> R) -> R {
     let (all, unique) = (operands(), ["0", "1", "2"]);
     let is_repeat = |i: usize| names[..i].contains(&names[i..=i]);
     let find = |i: usize| all.iter().find(|(name, _)| *name == &names[i..=i]).unwrap();
@@ -29,7 +29,7 @@ pub fn gives(source: &str, names: &str, expected: &[f64]) {
     with(names, |operands| check(source, operands, expected));
 }
 
-fn error(source: &str) -> String {
+pub fn error(source: &str) -> String {
     with("ABxyT", |operands| program(source, operands).unwrap_err().to_string())
 }
 
@@ -123,5 +123,82 @@ fn the_cpu_target_keeps_subnormals() {
     let x = real(&[1], &[1e-160]);
     for engine in [Engine::Direct, Engine::Pjrt(Target::Cpu)] {
         assert_eq!(run("s := x[i]*x[i]", &[("x", &x)], engine).item::<f64>().unwrap(), 1e-160 * 1e-160);
+    }
+}
+
+#[test]
+fn brackets_keep_the_order_that_numbered_labels_ask_for() {
+    let cost = with("TAB", |operands| {
+        program("r[-1] := T[-1,3,4]*(A[3,1]*B[4,2]*A[1,2])", operands).unwrap().cost()
+    });
+    assert_eq!(cost.paths[0], [[0, 2], [0, 1]]);
+    assert_eq!(cost.multiply_adds(), 24.0);
+}
+
+#[test]
+fn a_cube_is_contracted_in_pairs() {
+    let ones = filled(DType::F64, &[6, 6, 6], 1.0);
+    let source = "s = T[a,b,c]*T[a,d,e]*T[b,f,g]*T[d,f,h]*T[c,i,j]*T[e,i,k]*T[g,j,l]*T[h,k,l]";
+    assert!(program(source, &[("T", &ones)]).unwrap().cost().multiply_adds() < 2e5);
+    check(source, &[("T", &ones)], &[2_176_782_336.0]);
+}
+
+#[test]
+fn a_result_that_cannot_fit_is_named_by_its_size() {
+    let x = filled(DType::F64, &[4096], 1.0);
+    let outer = program("T[i,j,k] := x[i]*x[j]*x[k]", &[("x", &x)]).unwrap();
+    assert!(outer.cost().to_string().contains("512 GiB"));
+    // On a machine that has as much, it is not an error.
+    assert!(outer.load(Engine::Direct).err().is_none_or(|error| error.to_string().contains("512 GiB")));
+}
+
+#[test]
+fn a_value_beyond_f64_comes_with_its_exponent() {
+    let ring: Vec<String> = (0..400).map(|i| format!("M[i{i},i{}]", (i + 1) % 400)).collect();
+    let operands: [(_, &dyn AsOperand); 1] = [("M", &real(&[2, 2], &[10.0, 0.0, 0.0, 10.0]))];
+    let program = program_with(&ring.join("*"), &operands, &options(|o| o.split_exponent = true)).unwrap();
+    for engine in [Engine::Interpreter, Engine::Direct] {
+        let results: Vec<f64> =
+            execute(&program, &operands, engine).iter().map(|x| x.item().unwrap()).collect();
+        assert!((results[0].log10() + results[1] - 400.301_029_995_664).abs() < 1e-10, "{results:?}");
+    }
+}
+
+#[test]
+fn gates_on_twenty_qubits() {
+    let state = Tensor::from_fn(&[2; 20], |bits| f64::from(u8::from(!bits.contains(&1)))).unwrap();
+    let hadamard = real(&[2, 2], &[1.0, 1.0, 1.0, -1.0].map(|x| x * 0.5f64.sqrt()));
+    let operands: [(_, &dyn AsOperand); 4] =
+        [("ψ", &state), ("1", &hadamard), ("2", &hadamard), ("3", &hadamard)];
+    for engine in [Engine::Pjrt(Target::Cpu), Engine::Pjrt(Target::Portable)] {
+        let result = run("abcdefghijklmnopqrst,Dd,Ll,Rr->abcDefghijkLmnopqRst", &operands, engine);
+        let amplitudes: Vec<f64> = result.as_slice().unwrap().iter().copied().filter(|x| *x != 0.0).collect();
+        assert!(amplitudes.len() == 8 && amplitudes.iter().all(|x| (x - 8f64.powf(-0.5)).abs() < 1e-15));
+    }
+}
+
+#[test]
+fn single_precision_is_not_rounded_further() {
+    let (x, one) =
+        (filled(DType::F32, &[128, 128], 1.000_244_140_625), Tensor::identity(DType::F32, 128).unwrap());
+    for engine in [Engine::Direct, Engine::Pjrt(Target::Portable)] {
+        assert_eq!(values(&run("ik,kj->ij", &[("x", &x), ("one", &one)], engine)), values(&x));
+    }
+}
+
+#[test]
+fn a_batch_of_complex_dots() {
+    let z = Tensor::from_slice(&[2, 2], &[c128::new(1.0, 1.0), 2.0.into(), c128::I, c128::ZERO]).unwrap();
+    check("r[c] := conj(Z[c,k])*Z[c,k]", &[("Z", &z)], &[6.0, 1.0]);
+}
+
+#[test]
+fn ever_new_shapes() {
+    for n in 1..=150 {
+        let ones = filled(DType::F64, &[n, n], 1.0);
+        assert_eq!(
+            tensor!(sum(i j; ones[i, k] * ones[k, j])).unwrap().item::<f64>().unwrap(),
+            n.pow(3) as f64
+        );
     }
 }

@@ -1,5 +1,6 @@
 //! Finding and installing the plugin. A shell script stands in for pip, except in the run of every other test.
 
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -51,7 +52,13 @@ fn the_variable_comes_first() {
         .stderr("");
     let wrong = |path: &str| refused(code_hlo(&RUN).env("TENSORHLO_PJRT_PLUGIN", path), 1);
     assert!(wrong("missing.so").contains("TENSORHLO_PJRT_PLUGIN is missing.so"));
-    assert!(wrong("Cargo.toml").contains("Cargo.toml as a PJRT plugin"));
+    let mut start = Vec::new();
+    std::fs::File::open(real_plugin()).unwrap().take(1 << 20).read_to_end(&mut start).unwrap();
+    std::fs::write(home.path().join("cut.so"), start).unwrap();
+    assert!(
+        wrong(home.path().join("cut.so").to_str().unwrap()).contains("cut.so: not a whole shared library")
+    );
+    assert!(wrong(env!("CARGO_BIN_EXE_code_hlo")).contains("code_hlo as a PJRT plugin"));
 }
 
 #[test]

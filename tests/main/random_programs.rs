@@ -22,6 +22,10 @@ impl<'a> Generator<'a> {
         Self { rng, dtypes, extents: Vec::new(), operands: Vec::new() }
     }
 
+    pub fn operands(&self) -> Vec<(&str, &dyn AsOperand)> {
+        self.operands.iter().map(|(name, tensor)| (name.as_str(), tensor as _)).collect()
+    }
+
     /// A statement, and its result.
     pub fn statement(&mut self) -> (String, Vec<c128>) {
         let open: Vec<usize> = (0..self.rng.usize(0..=3)).map(|_| self.label()).collect();
@@ -160,8 +164,7 @@ fn agree(cases: u32, engines: &[Engine]) {
         let mut generator =
             Generator::new(rng, &[DType::I32, DType::I64, DType::F32, DType::F64, DType::C64, DType::C128]);
         let (source, expected) = generator.statement();
-        let operands: Vec<_> =
-            generator.operands.iter().map(|(name, t)| (name.as_str(), t as &dyn AsOperand)).collect();
+        let operands = generator.operands();
         let results: Vec<Tensor> = engines.iter().map(|engine| run(&source, &operands, *engine)).collect();
         for (result, engine) in results.iter().zip(engines) {
             assert_eq!(result.ty(), results[0].ty());

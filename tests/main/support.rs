@@ -22,7 +22,7 @@ pub fn whole(rng: &mut fastrand::Rng, dtype: DType, shape: &[usize]) -> Tensor {
 }
 
 pub fn values(tensor: &Tensor) -> Vec<c128> {
-    tensor.numbers().map(Number::complex).collect()
+    tensor.numbers().unwrap().map(Number::complex).collect()
 }
 
 /// Text with `->` is an einsum string.
@@ -31,9 +31,19 @@ pub fn notation(source: &str) -> Result<Notation> {
 }
 
 pub fn program(source: &str, operands: &Operands) -> Result<Program> {
+    program_with(source, operands, &Options::default())
+}
+
+pub fn options(set: impl FnOnce(&mut Options)) -> Options {
+    let mut options = Options::default();
+    set(&mut options);
+    options
+}
+
+pub fn program_with(source: &str, operands: &Operands, options: &Options) -> Result<Program> {
     let types: Vec<_> =
         operands.iter().map(|(name, operand)| (*name, operand.as_operand().unwrap().ty())).collect();
-    notation(source)?.program(&types, &Options::default())
+    notation(source)?.program(&types, options)
 }
 
 /// The program for operands written as on the command line: `A=f64[2,3] α=number`.
@@ -49,9 +59,28 @@ pub fn typed(source: &str, operands: &str, options: &Options) -> Result<Program>
     notation(source)?.program(&operands, options)
 }
 
+pub fn execute(program: &Program, operands: &Operands, engine: Engine) -> Vec<Tensor> {
+    program.load(engine).unwrap().run(&Vec::from_iter(operands.iter().map(|(_, operand)| *operand))).unwrap()
+}
+
 pub fn run(source: &str, operands: &Operands, engine: Engine) -> Tensor {
-    let operands_only: Vec<&dyn AsOperand> = operands.iter().map(|(_, operand)| *operand).collect();
-    program(source, operands).unwrap().load(engine).unwrap().run(&operands_only).unwrap().remove(0)
+    execute(&program(source, operands).unwrap(), operands, engine).remove(0)
+}
+
+/// Equal to within `tolerance` times the largest expected element.
+#[track_caller]
+pub fn assert_close(actual: &[c128], expected: &[c128], tolerance: f64) {
+    let bound = tolerance * expected.iter().map(|z| z.norm()).fold(0.0, f64::max);
+    let close =
+        actual.len() == expected.len() && actual.iter().zip(expected).all(|(a, b)| (a - b).norm() <= bound);
+    assert!(close, "{actual:?} is not {expected:?}");
+}
+
+/// The name of each operation of the IR but the inputs.
+pub fn operations(program: &Program) -> String {
+    let text = program.to_string();
+    let names = text.lines().filter(|line| line.starts_with('%')).filter_map(|line| line.split(' ').nth(3));
+    names.filter(|name| *name != "input").collect::<Vec<_>>().join(" ")
 }
 
 /// Every engine must give exactly `expected`.

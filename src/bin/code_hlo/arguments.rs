@@ -9,7 +9,7 @@ use crate::Failure;
 
 const USAGE: &str = "code_hlo       SOURCE OPERAND...  [--emit FORM]            print the module
        code_hlo run   SOURCE OPERAND...  [-o OUT.npy|OUT.npz]     run it
-       code_hlo plan  SOURCE OPERAND...  [--json]                 show order, cost and memory
+       code_hlo plan  SOURCE OPERAND...  [--json] [--svg FILE]    show order, cost and memory
        code_hlo bench SOURCE OPERAND...  [--json]                 time it";
 
 const FORMS: &str = "\
@@ -49,6 +49,18 @@ pub struct Flags {
     /// The contraction order in opt_einsum's format, such as '[[0,1],[0,1]]'
     #[arg(long)]
     pub path: Option<Path>,
+    /// The effort to spend on the order of each large product [default: by its cost]
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    pub search_seconds: Option<f64>,
+    /// Compute in slices, so that intermediates stay below this, such as 2GiB [default: what the machine has]
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
+    pub memory_limit: Option<u64>,
+    /// Carry exponents apart: each result X comes with X_log10, and stands for X * 10^X_log10
+    #[arg(long)]
+    pub split_exponent: bool,
+    /// Draw each network and its contraction tree
+    #[arg(long, value_name = "FILE")]
+    pub svg: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -99,6 +111,7 @@ pub fn parse() -> Result<Job, Failure> {
         .map_or(Command::Print, |(_, c)| c);
     let misplaced = [
         (flags.emit.is_some() && command != Command::Print, "--emit is for printing, without a command"),
+        (flags.svg.is_some() && command != Command::Plan, "--svg goes with `plan`"),
         (flags.output.is_some() && command != Command::Run, "-o goes with `run`"),
         (
             flags.json && !matches!(command, Command::Plan | Command::Bench),
@@ -112,6 +125,13 @@ pub fn parse() -> Result<Job, Failure> {
         if flags.file.is_some() || flags.einsum.is_some() { Some(String::new()) } else { words.next() };
     let source = source.ok_or_else(|| Failure::Usage(format!("there is no program\n\n{FORMS}")))?;
     Ok(Job { command, source, operands: words.collect(), flags })
+}
+
+fn seconds(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|seconds: &f64| seconds.is_finite() && *seconds >= 0.0)
+        .ok_or("not a number of seconds")
 }
 
 impl From<Target> for tensorhlo::Target {

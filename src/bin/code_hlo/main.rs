@@ -3,6 +3,7 @@
 mod arguments;
 mod bench;
 mod operands;
+mod progress;
 mod report;
 
 use std::io::{self, Write};
@@ -56,6 +57,8 @@ fn execute(job: &Job, out: &mut impl Write) -> Result<(), Failure> {
     let mut operands = Operands::find(&job.operands, &notation, job.flags.einsum.is_some())?;
     let mut options = Options::default();
     options.path = job.flags.path.clone().map(|path| path.0);
+    (options.search_seconds, options.memory_limit) = (job.flags.search_seconds, job.flags.memory_limit);
+    options.split_exponent = job.flags.split_exponent;
     let types = operands.types()?;
     let types: Vec<_> = types.iter().map(|(name, ty)| (name.as_str(), ty.clone())).collect();
     let program = notation.program(&types, &options)?;
@@ -68,11 +71,17 @@ fn execute(job: &Job, out: &mut impl Write) -> Result<(), Failure> {
                 Emit::Ir => write!(out, "{program}")?,
             }
         }
-        Command::Plan => report::plan(&program.cost(), job.flags.json, out)?,
+        Command::Plan => {
+            job.flags.svg.iter().try_for_each(|path| program.write_svg(path))?;
+            report::plan(&program.cost(), job.flags.json, out)?;
+        }
         Command::Run => {
             let destination = report::Destination::new(job.flags.output.as_deref(), &program)?;
-            let executable = program.load(Engine::Pjrt(job.flags.target.map_or(Target::Cpu, Into::into)))?;
-            destination.write(&program, &executable.run(&operands.load()?)?, out)?;
+            let target = job.flags.target.map_or(Target::Cpu, Into::into);
+            let (executable, operands) = (program.load(Engine::Pjrt(target))?, operands.load()?);
+            // Only the CPU target's kernels count their work.
+            let work = (target == Target::Cpu).then(|| executable.multiply_adds());
+            destination.write(&program, &progress::show(work, || executable.run(&operands))?, out)?;
         }
         Command::Bench => {
             // The library's own choice for the CPU target is to call its kernels directly.

@@ -62,12 +62,12 @@ pub fn plan(cost: &Cost, json: bool, out: &mut impl Write) -> io::Result<()> {
     if !json {
         return write!(out, "{cost}");
     }
-    let peak = cost.peak_bytes;
+    let whole = |n: f64| if n < u64::MAX as f64 { json!(n as u64) } else { json!(n.min(f64::MAX)) };
     let report = json!({
         "path": cost.paths.iter().rev().max_by_key(|path| path.len()).unwrap_or(&vec![vec![0]]),
-        "log10_cost": cost.multiply_adds().max(1.0).log10(),
-        "peak_bytes": if peak < u64::MAX as f64 { json!(peak as u64) } else { json!(peak) },
-        "slices": 1,
+        "log10_cost": cost.multiply_adds().clamp(1.0, f64::MAX).log10(),
+        "peak_bytes": whole(cost.peak_bytes),
+        "slices": whole(cost.slices),
     });
     writeln!(out, "{report}")
 }

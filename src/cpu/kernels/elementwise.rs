@@ -1,43 +1,106 @@
-//! Conversions and functions, element by element along one axis.
+//! Conversions and functions, element by element.
 
-use super::threads;
+use super::threads::{self, Shared};
+use super::tiles::Tiles;
 use crate::cpu::call::{Axis, Call, LHS, OUT, Operation, RHS};
+use crate::ir::Function;
 use crate::types::{DType, Element, Number, with_element};
 
-/// # Safety
-/// The call stays inside the buffers, which hold `from` and `to`.
-pub(super) unsafe fn run(call: &Call, from: DType, to: DType, reads: [*const u8; 3], write: *mut u8) {
-    // SAFETY: passed on from the caller.
-    unsafe {
-        match call.operation {
-            Operation::Map(function) => {
-                with_element!(to, T => map::<T, T>(call, reads, write, |x, y| function.apply(x, y)))
-            }
-            _ => with_element!(from, F => with_element!(to, T => map::<F, T>(call, reads, write, |x, _| x))),
-        }
-    }
+/// The innermost loop is cut into pieces of this length, for threads to share.
+const PIECE: usize = 4096;
+
+pub(super) struct Elementwise {
+    rows: Tiles<Axis>,
+    from: DType,
+    nanoseconds: f64,
 }
 
-unsafe fn map<F: Element, T: Element>(
-    call: &Call,
-    reads: [*const u8; 3],
-    write: *mut u8,
-    function: impl Fn(Number, Number) -> Number + Sync,
-) {
-    let Axis { extent, strides } = call.axes.first().copied().unwrap_or(Axis::SINGLE);
-    // A function of one operand is given it twice.
-    let second = if call.operation.arity() == 2 { RHS } else { LHS };
-    let bases = threads::Shared([write.cast_const(), reads[0], reads[1]]);
-    threads::split(extent, extent as f64, &|range| {
-        let bases = bases.get();
-        let read = |b: usize, i: usize| {
-            // SAFETY: `i` is an index of the loop.
-            unsafe { *bases[b].cast::<F>().add(call.offsets[b] + i * strides[b]) }.to_number()
-        };
-        for i in range {
-            let result = T::from_number(function(read(LHS, i), read(second, i)));
-            // SAFETY: as above, and no other thread has this `i`.
-            unsafe { *bases[OUT].cast::<T>().cast_mut().add(call.offsets[OUT] + i * strides[OUT]) = result };
+/// The result and the operands, by [`OUT`], [`LHS`] and [`RHS`].
+type Buffers = [*const u8; 3];
+
+impl Elementwise {
+    pub fn new(axes: &[Axis], from: DType) -> Self {
+        let blocks = Vec::from_iter((0..axes.len()).map(|i| if i == 0 { PIECE } else { 1 }));
+        let rows = Tiles::new(axes, &blocks, |tile| tile.first().copied().unwrap_or(Axis::SINGLE));
+        Self { rows, from, nanoseconds: axes.iter().map(|axis| axis.extent as f64).product() }
+    }
+
+    /// # Safety
+    /// The call stays inside the buffers, and the result holds `to`.
+    pub unsafe fn run(&self, call: &Call, to: DType, reads: [*const u8; 3], write: *mut u8) {
+        let buffers = [write.cast_const(), reads[0], reads[1]];
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match call.operation {
+                Operation::Largest => {
+                    let largest = with_element!(self.from, F => self.largest::<F>(call, buffers));
+                    with_element!(to, T => *write.cast::<T>().add(call.offsets[OUT]) = T::from_number(largest));
+                }
+                // Division is the one function that is cheap enough to notice a `match` on each element.
+                Operation::Map(Function::Divide) if self.from == to => {
+                    with_element!(to, T => self.map::<T, T>(call, buffers, |x, y| x / y))
+                }
+                Operation::Map(function) => {
+                    let apply: &(dyn Fn(Number, Number) -> Number + Sync) = &|x, y| function.apply(x, y);
+                    with_element!(self.from, F => with_element!(to, T => self.map::<F, T>(call, buffers, apply)))
+                }
+                _ => {
+                    with_element!(self.from, F => with_element!(to, T => self.map::<F, T>(call, buffers, |x, _| x)))
+                }
+            }
         }
-    });
+    }
+
+    unsafe fn map<F: Element, T: Element>(
+        &self,
+        call: &Call,
+        buffers: Buffers,
+        function: impl Fn(Number, Number) -> Number + Sync,
+    ) {
+        // A function of one operand is given it twice.
+        let (second, buffers) = (if call.operation.arity() == 2 { RHS } else { LHS }, Shared(buffers));
+        threads::split(self.rows.len(), self.nanoseconds, &|range| {
+            self.rows.visit(range, |at, row| {
+                let start = |b: usize| buffers.get()[b].cast::<F>().wrapping_add(call.offsets[b] + at[b]);
+                let out = buffers.get()[OUT].cast::<T>().cast_mut().wrapping_add(call.offsets[OUT] + at[OUT]);
+                let (x, y) = (start(LHS), start(second));
+                let each = |[to, from_x, from_y]: [usize; 3]| {
+                    for i in 0..row.extent {
+                        // SAFETY: `i` is an index of the loops, and no other thread has it.
+                        unsafe {
+                            *out.add(i * to) = T::from_number(function(
+                                (*x.add(i * from_x)).to_number(),
+                                (*y.add(i * from_y)).to_number(),
+                            ))
+                        };
+                    }
+                };
+                // Strides that are known here let the compiler use vectors.
+                match [OUT, LHS, second].map(|b| row.strides[b]) {
+                    [1, 1, 1] => each([1, 1, 1]),
+                    [1, 1, 0] => each([1, 1, 0]),
+                    strides => each(strides),
+                }
+            });
+        });
+    }
+
+    unsafe fn largest<F: Element>(&self, call: &Call, buffers: Buffers) -> Number {
+        let mut largest = 0f64;
+        self.rows.visit(0..self.rows.len(), |at, row| {
+            for i in 0..row.extent {
+                // SAFETY: `i` is an index of the loops.
+                let z = unsafe {
+                    *buffers[LHS].cast::<F>().add(call.offsets[LHS] + at[LHS] + i * row.strides[LHS])
+                }
+                .to_number()
+                .complex();
+                // Most elements are ruled out without a square root.
+                if z.l1_norm() > largest {
+                    largest = largest.max(z.norm());
+                }
+            }
+        });
+        Number::Real(largest)
+    }
 }

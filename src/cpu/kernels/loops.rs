@@ -2,7 +2,7 @@
 
 use super::scalar::Scalar;
 use super::tiles::Tiles;
-use super::{Operands, threads};
+use super::{Operands, progress, threads};
 use crate::cpu::call::{Axis, LHS, OUT, RHS};
 use crate::types::Number;
 
@@ -72,6 +72,7 @@ impl Loops {
             unsafe { *out = if accumulate { (*out).plus(value) } else { value } };
         };
         threads::split(self.open.len(), self.nanoseconds, &|range| {
+            progress::add((self.nanoseconds * range.len() as f64 / self.open.len() as f64) as usize);
             self.open.visit(range, |at, row| {
                 let (here, mut accumulate) = (operands.offset(at), operands.accumulate);
                 if self.inner_is_summed {

@@ -6,7 +6,7 @@ use faer::{Accum, Conj, MatMut, MatRef, Par};
 
 use super::scalar::Scalar;
 use super::tiles::Tiles;
-use super::{Operands, threads};
+use super::{Operands, progress, threads};
 use crate::cpu::call::{Axis, LHS, OUT, RHS};
 use crate::types::{DType, c64, c128};
 
@@ -138,6 +138,7 @@ impl Matmul {
                     );
                     accum = Accum::Add;
                 });
+                progress::add(m.extent * n.extent * k.extent * self.outer_sums.len());
             });
         });
     }

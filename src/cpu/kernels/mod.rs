@@ -6,6 +6,7 @@ mod copy;
 mod elementwise;
 mod loops;
 mod matmul;
+mod progress;
 mod scalar;
 mod subnormals;
 mod threads;
@@ -14,8 +15,10 @@ mod tiles;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use self::copy::Copy;
+use self::elementwise::Elementwise;
 use self::loops::Loops;
 pub(super) use self::matmul::Matmul;
+pub use self::progress::multiply_adds_done;
 use self::scalar::Scalar;
 use super::call::{Axis, Call, LHS, OUT, Operation, RHS, Scaling};
 use super::memory::Buffer;
@@ -33,9 +36,7 @@ pub(super) struct Kernel {
 enum Method {
     /// The result has no elements.
     Nothing,
-    Elementwise {
-        from: DType,
-    },
+    Elementwise(Elementwise),
     Copy(Copy),
     Matmul(Matmul),
     Loops(Loops),
@@ -73,7 +74,9 @@ impl Kernel {
             _ if !stays_inside(call, reads, write) => {
                 return Err(format!("{} does not fit its buffers", call.target()));
             }
-            Operation::Convert | Operation::Map(_) => Method::Elementwise { from: reads[0].0 },
+            Operation::Convert | Operation::Map(_) | Operation::Largest => {
+                Method::Elementwise(Elementwise::new(axes, reads[0].0))
+            }
             Operation::Permute if axes.iter().all(|axis| axis.strides[OUT] != 0) => {
                 Method::Copy(Copy::new(axes, dtype.size()))
             }
@@ -88,13 +91,14 @@ impl Kernel {
     }
 
     /// # Safety
-    /// The buffers are those described to [`Kernel::new`], aligned, and `write` overlaps none of `reads`.
+    /// The buffers are those described to [`Kernel::new`], aligned, and `write` overlaps none of `reads`,
+    /// unless the call scales each element in place.
     pub unsafe fn run(&self, reads: [*const u8; 3], write: *mut u8) {
         // SAFETY: passed on from the caller.
         unsafe {
-            match self.method {
+            match &self.method {
                 Method::Nothing => {}
-                Method::Elementwise { from } => elementwise::run(&self.call, from, self.dtype, reads, write),
+                Method::Elementwise(elementwise) => elementwise.run(&self.call, self.dtype, reads, write),
                 _ => {
                     with_element!(self.dtype, T => self.run_as::<T>(reads.map(<*const u8>::cast), write.cast()))
                 }
@@ -103,7 +107,12 @@ impl Kernel {
     }
 
     unsafe fn run_as<T: Scalar>(&self, reads: [*const T; 3], out: *mut T) {
-        let Call { operation, conj, coefficient, scaling, accumulate, offsets, .. } = self.call;
+        let Call { operation, conj, coefficient, scaling, accumulate, mut offsets, shift, .. } = self.call;
+        if let Some(shift) = shift {
+            // SAFETY: the index is the last buffer, and has an element.
+            let index = unsafe { *reads[self.call.reads() - 1].cast::<i64>() };
+            offsets[shift.buffer] += shift.stride * (index as usize).min(shift.count - 1);
+        }
         let mut alpha = T::from_number(coefficient);
         let mut vanishes = false;
         if scaling != Scaling::None {
@@ -127,7 +136,7 @@ impl Kernel {
                 Method::Copy(copy) => copy.run(operands),
                 Method::Matmul(matmul) => matmul.run(operands),
                 Method::Loops(loops) => loops.run(operands),
-                Method::Nothing | Method::Elementwise { .. } => {}
+                Method::Nothing | Method::Elementwise(_) => {}
             }
         }
     }
@@ -140,16 +149,23 @@ fn stays_inside(call: &Call, reads: &[(DType, usize)], write: (DType, usize)) ->
         let reach = |sum: usize, axis: &Axis| {
             sum.saturating_add(axis.strides[buffer].saturating_mul(axis.extent - 1))
         };
-        call.axes.iter().fold(call.offsets[buffer], reach)
+        let shift = call
+            .shift
+            .filter(|shift| shift.buffer == buffer)
+            .map_or(0, |s| s.stride.saturating_mul(s.count - 1));
+        call.axes.iter().fold(call.offsets[buffer].saturating_add(shift), reach)
     };
-    let is_elementwise = matches!(call.operation, Operation::Convert | Operation::Map(_));
-    reads.len() == arity + usize::from(call.scaling != Scaling::None)
-        && reads
-            .iter()
-            .all(|(dtype, len)| *len > 0 && (*dtype == write.0 || call.operation == Operation::Convert))
+    let has_type = |(i, (dtype, _)): (usize, &(DType, usize))| match call.operation {
+        _ if call.shift.is_some() && i + 1 == reads.len() => *dtype == DType::I64,
+        Operation::Permute | Operation::Contract => *dtype == write.0,
+        _ => *dtype == reads[0].0,
+    };
+    reads.len() == call.reads()
+        && reads.len() <= 3
+        && reads.iter().all(|(_, len)| *len > 0)
+        && reads.iter().enumerate().all(has_type)
         && (0..arity).all(|operand| last(LHS + operand) < reads[operand].1)
         && last(OUT) < write.1
-        && (!is_elementwise || call.axes.len() <= 1)
 }
 
 /// Runs kernels with subnormals kept, and turns a panic into an error.
@@ -171,8 +187,7 @@ pub(crate) fn run_call(
     guarded(|| {
         let call = Call::decode(attributes).ok_or("a custom call has unknown attributes")?;
         // An operand beyond those that the call reads is the result's old value, in the result's own memory.
-        let reads =
-            &reads[..reads.len().min(call.operation.arity() + usize::from(call.scaling != Scaling::None))];
+        let reads = &reads[..reads.len().min(call.reads())];
         let room = |buffer: &RawBuffer| (buffer.dtype, buffer.len);
         let kernel = Kernel::new(&call, &Vec::from_iter(reads.iter().map(room)), room(write))?;
         let pointers =

@@ -1,0 +1,221 @@
+//! Text to syntax tree: expressions and labels.
+
+use indexmap::IndexSet;
+
+use super::{Pair, Result, Rule, name, normalize, span};
+use crate::Diagnostic;
+use crate::ast::*;
+
+/// Reads the parts of one statement, and numbers its labels.
+#[derive(Default)]
+pub(super) struct Reader {
+    pub label_names: IndexSet<String>,
+}
+
+/// The value of a name that stands for a number.
+pub(super) fn constant(name: &str) -> Option<Literal> {
+    match name {
+        "im" => Some(Literal::ImaginaryUnit),
+        "π" | "pi" => Some(Literal::Real(std::f64::consts::PI)),
+        _ => None,
+    }
+}
+
+fn wrap(kind: impl FnOnce(Box<Expr>) -> ExprKind, expr: Expr) -> Expr {
+    let span = expr.span.clone();
+    Expr::new(kind(Box::new(expr)), span)
+}
+
+fn reciprocal(expr: Expr) -> Expr {
+    wrap(|x| ExprKind::Call(Function::Inv, x), expr)
+}
+
+impl Reader {
+    pub fn expr(&mut self, pair: Pair) -> Result<Expr> {
+        let (rule, whole, text) = (pair.as_rule(), span(&pair), pair.as_str());
+        let mut parts =
+            pair.into_inner().filter(|p| !matches!(p.as_rule(), Rule::close_paren | Rule::semicolon));
+        let mut next = || parts.next().expect("the grammar requires this part");
+        let kind = match rule {
+            Rule::sum => return self.chain(parts, ExprKind::Sum, whole),
+            Rule::product | Rule::factor | Rule::scaled | Rule::attached | Rule::power => {
+                return self.chain(parts, ExprKind::Product, whole);
+            }
+            Rule::operand => return self.operand(parts.collect(), whole),
+            Rule::number => ExprKind::Literal(number(text, &whole)?),
+            Rule::rational => ExprKind::Product(vec![self.expr(next())?, reciprocal(self.expr(next())?)]),
+            Rule::call => call(&next(), self.expr(next())?)?,
+            Rule::bound => match (next().as_str(), self.labels(next()), Box::new(self.expr(next())?)) {
+                ("sum", labels, body) => ExprKind::SumOver(labels, body),
+                (_, labels, body) => ExprKind::Antisym(pairs(&labels, &whole)?, body),
+            },
+            _ => unreachable!("{rule:?} is not an expression"),
+        };
+        Ok(Expr::new(kind, whole))
+    }
+
+    /// Operands with operators between them. A chain of one operand is that operand.
+    fn chain<'a>(
+        &mut self,
+        parts: impl Iterator<Item = Pair<'a>>,
+        join: fn(Vec<Expr>) -> ExprKind,
+        whole: Span,
+    ) -> Result<Expr> {
+        let joined = |mut operands: Vec<Expr>| match operands.len() {
+            1 => operands.remove(0),
+            _ => Expr::new(join(operands), whole.clone()),
+        };
+        let (mut operands, mut negate, mut divide) = (Vec::new(), false, false);
+        let mut parts = parts.peekable();
+        while let Some(part) = parts.next() {
+            match part.as_rule() {
+                Rule::plus | Rule::times => {}
+                Rule::minus => negate = !negate,
+                Rule::divide => divide = true,
+                Rule::under if operands.len() == 1 => {
+                    operands = vec![reciprocal(joined(operands))];
+                }
+                Rule::under => {
+                    return Err(
+                        Diagnostic::new("put all that stands before `\\` in brackets").at(&span(&part))
+                    );
+                }
+                _ => {
+                    let mut operand = self.expr(part)?;
+                    if let Some(power) = parts.next_if(|part| part.as_rule() == Rule::power) {
+                        let both = operand.span.start..span(&power).end;
+                        operand = Expr::new(ExprKind::Power(Box::new([operand, self.expr(power)?])), both);
+                    }
+                    if std::mem::take(&mut negate) {
+                        operand = wrap(ExprKind::Negate, operand);
+                    }
+                    operands.push(if std::mem::take(&mut divide) { reciprocal(operand) } else { operand });
+                }
+            }
+        }
+        Ok(joined(operands))
+    }
+
+    fn operand(&mut self, parts: Vec<Pair>, whole: Span) -> Result<Expr> {
+        let (mut object, mut indices, mut conj, mut adjoint) = (None, None, false, false);
+        let unwrapped = |part: Pair<'_>| part.as_rule() == Rule::wrapped;
+        for part in parts
+            .into_iter()
+            .flat_map(|p| if unwrapped(p.clone()) { p.into_inner().collect() } else { vec![p] })
+        {
+            match part.as_rule() {
+                Rule::name => object = Some(part),
+                Rule::indices => indices = Some(self.indices(part)),
+                _ => (conj, adjoint) = (!conj, adjoint ^ (part.as_str() != "conj")),
+            }
+        }
+        let object = object.expect("an operand has a name");
+        if let Some(indices) = indices.as_mut().filter(|_| adjoint) {
+            swap_sides(indices)?;
+        }
+        let kind = match (indices, constant(object.as_str())) {
+            (Some(indices), _) => ExprKind::Tensor(name(object), indices),
+            (None, Some(literal)) => ExprKind::Literal(literal),
+            (None, None) => ExprKind::Scalar(name(object)),
+        };
+        let operand = Expr::new(kind, whole);
+        Ok(if conj { wrap(ExprKind::Conj, operand) } else { operand })
+    }
+
+    pub fn indices(&mut self, pair: Pair) -> Indices {
+        let mut indices = Indices { labels: Vec::new(), split: None, span: span(&pair) };
+        for part in pair.into_inner() {
+            match part.as_rule() {
+                Rule::semicolon => indices.split = Some(indices.labels.len()),
+                _ => indices.labels.extend(self.labels(part)),
+            }
+        }
+        indices
+    }
+
+    /// What `[:]` stands for: the negative labels of `value`, from -1 down.
+    pub fn negative_labels(&mut self, value: &Pair, span: Span) -> Indices {
+        let mut numbers: Vec<i64> =
+            all_labels(value.clone()).filter_map(|(text, _)| text.parse().ok()).filter(|n| *n < 0).collect();
+        numbers.sort_unstable_by_key(|n| std::cmp::Reverse(*n));
+        numbers.dedup();
+        Indices {
+            labels: numbers.iter().map(|n| self.label(n.to_string(), span.clone())).collect(),
+            split: None,
+            span,
+        }
+    }
+
+    pub fn labels(&mut self, pair: Pair) -> Vec<Label> {
+        all_labels(pair).map(|(text, span)| self.label(text, span)).collect()
+    }
+
+    fn label(&mut self, text: String, span: Span) -> Label {
+        Label { id: self.label_names.insert_full(text).0, span }
+    }
+}
+
+/// The labels anywhere in `pair`, each in the one spelling by which it is compared.
+fn all_labels(pair: Pair) -> impl Iterator<Item = (String, Span)> {
+    let spelling = |text: &str| normalize(text).replace('−', "-").replace(['′', '’'], "'").replace('″', "''");
+    pair.into_inner()
+        .flatten()
+        .filter(|part| part.as_rule() == Rule::label)
+        .map(move |part| (spelling(part.as_str()), span(&part)))
+}
+
+/// The adjoint exchanges the labels before and after the `;`. A matrix has one on each side.
+fn swap_sides(indices: &mut Indices) -> Result<()> {
+    let rank = indices.labels.len();
+    let unclear = || {
+        let help = "`U'[a; b c]` is `conj(U[b c; a])`; for the conjugate alone, write `conj(U[a b c])`";
+        Diagnostic::new("the adjoint of a tensor needs a `;` among its labels").at(&indices.span).help(help)
+    };
+    let split = indices.split.or((rank <= 2).then_some(rank / 2)).ok_or_else(unclear)?;
+    indices.labels.rotate_left(split);
+    indices.split = indices.split.map(|split| rank - split);
+    Ok(())
+}
+
+fn call(name: &Pair, argument: Expr) -> Result<ExprKind> {
+    let function = Function::ALL.into_iter().find(|function| function.name() == name.as_str());
+    Ok(match (name.as_str(), function) {
+        (_, Some(function)) => ExprKind::Call(function, Box::new(argument)),
+        ("conj", _) => ExprKind::Conj(Box::new(argument)),
+        ("tensorscalar", _) => ExprKind::Closed(Box::new(argument)),
+        ("outersum", _) => ExprKind::OuterSum(match argument {
+            Expr { kind: ExprKind::Sum(terms), .. } => terms,
+            single => vec![single],
+        }),
+        (binder @ ("sum" | "antisym"), _) => {
+            return Err(Diagnostic::new(format!("`{binder}` takes its labels first: `{binder}(i j; …)`"))
+                .at(&span(name)));
+        }
+        (other, _) => {
+            let help = format!(
+                "the functions are conj, tensorscalar, outersum, {}",
+                Function::ALL.map(Function::name).join(", ")
+            );
+            return Err(Diagnostic::new(format!("unknown function `{other}`")).at(&span(name)).help(help));
+        }
+    })
+}
+
+fn pairs(labels: &[Label], whole: &Span) -> Result<Vec<[Label; 2]>> {
+    match labels.as_chunks::<2>() {
+        (pairs, []) if !pairs.is_empty() && pairs.iter().all(|[a, b]| a.id != b.id) => Ok(pairs.to_vec()),
+        _ => {
+            Err(Diagnostic::new("`antisym` takes pairs of different labels: `antisym(i j, a b; …)`")
+                .at(whole))
+        }
+    }
+}
+
+fn number(text: &str, span: &Span) -> Result<Literal> {
+    let digits = text.replace('_', "");
+    match (digits.parse(), digits.parse::<f64>()) {
+        (Ok(integer), _) => Ok(Literal::Integer(integer)),
+        (_, Ok(real)) if real.is_finite() => Ok(Literal::Real(real)),
+        _ => Err(Diagnostic::new(format!("`{text}` is too large for an f64")).at(span)),
+    }
+}

@@ -1,0 +1,183 @@
+//! Text to syntax tree: programs and statements.
+
+mod errors;
+mod expression;
+
+use indexmap::IndexSet;
+use pest::Parser as _;
+use unicode_normalization::UnicodeNormalization;
+
+use self::expression::Reader;
+use crate::ast::*;
+use crate::{Diagnostic, crossings, labels};
+
+#[derive(pest_derive::Parser)]
+#[grammar = "notation.pest"]
+struct Notation;
+
+type Pair<'a> = pest::iterators::Pair<'a, Rule>;
+type Result<T> = std::result::Result<T, Diagnostic>;
+
+/// The Julia macros whose statements mean the same here.
+const MACROS: [&str; 9] = [
+    "tensor",
+    "tensoropt",
+    "tensoropt_verbose",
+    "autoopt",
+    "planar",
+    "plansor",
+    "mtensor",
+    "cutensor",
+    "butensor",
+];
+
+/// What the macros and options before a statement, or before its block, say.
+#[derive(Clone, Default)]
+struct Settings<'a> {
+    planar: bool,
+    order: Option<Pair<'a>>,
+}
+
+/// Parses a program and checks its labels.
+pub fn parse(text: &str) -> Result<Program> {
+    errors::check_nesting(text)?;
+    let pairs = Notation::parse(Rule::program, text).map_err(|error| errors::syntax_error(text, error))?;
+    let mut program = Program { statements: Vec::new(), returns: Vec::new() };
+    let mut blocks: Vec<(Span, Settings)> = Vec::new();
+    let mut has_returned = false;
+    for pair in pairs.flat_map(Pair::into_inner) {
+        match pair.as_rule() {
+            Rule::EOI => {}
+            Rule::kw_end => drop(
+                blocks.pop().ok_or_else(|| Diagnostic::new("this `end` has no `begin`").at(&span(&pair)))?,
+            ),
+            _ if has_returned && !program.returns.is_empty() => {
+                return Err(Diagnostic::new("nothing may follow `return`").at(&span(&pair)));
+            }
+            Rule::kw_return => has_returned = true,
+            Rule::returns => {
+                (has_returned, program.returns) = (true, only(pair, Rule::name).map(name).collect())
+            }
+            _ => {
+                let statement = line(pair, &mut blocks)?;
+                program.returns.extend(has_returned.then(|| statement.target.clone()));
+                program.statements.push(statement);
+            }
+        }
+    }
+    if let Some((begin, _)) = blocks.pop() {
+        return Err(Diagnostic::new("this `begin` has no `end`").at(&begin));
+    }
+    let mut returned = IndexSet::new();
+    if let Some(again) = program.returns.iter().find(|name| !returned.insert(&name.text)) {
+        return Err(Diagnostic::new(format!("`{}` is returned twice", again.text)).at(&again.span));
+    }
+    Ok(program)
+}
+
+/// The form in which names are compared. An accent may be typed as one character or as two, and spaces
+/// inside brackets do not count.
+pub fn normalize(name: &str) -> String {
+    let mut depth = 0i32;
+    let counts = |character: &char| {
+        depth += i32::from("([".contains(*character)) - i32::from(")]".contains(*character));
+        depth <= 0 || !character.is_whitespace()
+    };
+    name.nfc().filter(counts).collect()
+}
+
+/// True for a name that stands for a number, such as `im`.
+pub fn is_constant(name: &str) -> bool {
+    expression::constant(name).is_some()
+}
+
+fn line<'a>(pair: Pair<'a>, blocks: &mut Vec<(Span, Settings<'a>)>) -> Result<Statement> {
+    let mut settings = blocks.last().map(|(_, settings)| settings.clone()).unwrap_or_default();
+    let (mut captured, mut body) = (None, None);
+    for part in pair.into_inner() {
+        let (at, first) = (span(&part), part.clone().into_inner().next());
+        match (part.as_rule(), first) {
+            (Rule::macro_name, Some(word)) if MACROS.contains(&word.as_str()) => {
+                settings.planar |= word.as_str().starts_with("plan")
+            }
+            (Rule::macro_name, _) => {
+                return Err(Diagnostic::new(format!("unknown macro `{}`", part.as_str())).at(&at));
+            }
+            (Rule::known_option, Some(option)) if option.as_str() == "order" => {
+                let malformed =
+                    || Diagnostic::new("`order` takes a list of labels, such as `order=(k, l)`").at(&at);
+                settings.order = Some(only(part, Rule::tuple).next().ok_or_else(malformed)?);
+            }
+            (Rule::other_option, Some(option)) => {
+                let help = "the options are order, opt, backend, allocator, contractcheck and costcheck";
+                return Err(Diagnostic::new(format!("unknown option `{}`", option.as_str()))
+                    .at(&span(&option))
+                    .help(help));
+            }
+            (Rule::kw_begin, _) => blocks.push((at, settings.clone())),
+            (Rule::capture, Some(target)) => captured = Some(name(target)),
+            (Rule::statement, _) => body = Some(part),
+            // The real sizes are known here, so a table of costs has nothing to add.
+            _ => {}
+        }
+    }
+    statement(body.expect("a line has a statement"), captured, &settings)
+}
+
+/// `captured` is the `e` of `e = @tensor …`.
+fn statement(pair: Pair, captured: Option<Name>, settings: &Settings) -> Result<Statement> {
+    let mut reader = Reader::default();
+    let (mut at, mut target, mut indices, mut assign) = (span(&pair), None, None, Assign::Define);
+    let mut parts = pair.into_inner();
+    let value = parts.next_back().expect("a statement ends in its value");
+    if let (Some(left), Some(operator)) = (parts.next(), parts.next()) {
+        at = span(&left);
+        for part in left.into_inner() {
+            match part.as_rule() {
+                Rule::name if is_constant(part.as_str()) && span(&part) == at => {
+                    return Err(Diagnostic::new(format!(
+                        "`{}` is a constant and cannot be assigned",
+                        part.as_str()
+                    ))
+                    .at(&at));
+                }
+                Rule::name => target = Some(name(part)),
+                Rule::inferred => indices = Some(reader.negative_labels(&value, span(&part))),
+                _ => indices = Some(reader.indices(part)),
+            }
+        }
+        assign = match operator.as_str().chars().next() {
+            Some(':' | '≔') => Assign::Define,
+            Some('=') if indices.is_none() || target.is_none() => Assign::Define,
+            Some('=') => Assign::Overwrite,
+            Some('+') => Assign::Add,
+            _ => Assign::Subtract,
+        };
+        if target.is_none() && assign != Assign::Define {
+            return Err(Diagnostic::new("there is no tensor to add to").note(&at, "name it here"));
+        }
+    }
+    let target = target.or(captured).unwrap_or(Name { text: UNNAMED.into(), span: at });
+    let value = reader.expr(value)?;
+    let order = settings.order.clone().map(|order| reader.labels(order));
+    let mut statement = Statement { target, indices, assign, value, order, label_names: reader.label_names };
+    if settings.planar {
+        crossings::remove(&mut statement)?;
+    }
+    labels::resolve(&mut statement)?;
+    Ok(statement)
+}
+
+fn only(pair: Pair<'_>, rule: Rule) -> impl Iterator<Item = Pair<'_>> {
+    pair.into_inner().filter(move |part| part.as_rule() == rule)
+}
+
+/// A rule that ends in an optional part also takes the spaces before it; they are not marked.
+fn span(pair: &Pair) -> Span {
+    let start = pair.as_span().start();
+    start..start + pair.as_str().trim_end().len()
+}
+
+fn name(pair: Pair) -> Name {
+    Name { text: normalize(pair.as_str().trim_matches('`')), span: span(&pair) }
+}

@@ -1,0 +1,276 @@
+//! From the IR to a list of kernel calls.
+//!
+//! A value is a strided view of a buffer, so permuting, conjugating, slicing and broadcasting cost nothing
+//! until the value is a result. A buffer that nothing will read again is updated in place.
+
+mod storage;
+mod sums;
+
+use std::collections::HashMap;
+
+use self::storage::View;
+use super::call::{Call, LHS, OUT, Operation, Shift};
+use super::layout::Layout;
+use crate::ir::{Node, Op, Program, Repeat, Value, Window};
+use crate::types::{DType, Dims, Number, Type, row_major};
+
+/// Steps, in order, over numbered buffers.
+pub(crate) struct Plan {
+    /// Those of the inputs are in the inputs' order.
+    pub slots: Vec<Slot>,
+    pub steps: Vec<Step>,
+    /// Each holds its result in row-major order, and is different from the others.
+    pub outputs: Vec<usize>,
+    pub results: Vec<Type>,
+}
+
+pub(crate) struct Slot {
+    pub ty: Type,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Source {
+    Input(usize),
+    /// Of rank 0.
+    Constant(Number),
+    Computed,
+}
+
+pub(crate) enum Step {
+    Call {
+        call: Call,
+        reads: Vec<usize>,
+        write: usize,
+    },
+    /// `body` updates `carried` in place. The slot `scratch` stands for its intermediates.
+    Repeat {
+        body: Plan,
+        count: usize,
+        operands: Vec<usize>,
+        carried: Vec<usize>,
+        scratch: usize,
+    },
+}
+
+struct Planner<'a> {
+    program: &'a Program,
+    users: Vec<Vec<Value>>,
+    plan: Plan,
+    views: HashMap<Value, View>,
+    /// For each slot, how many reads of it are still to come.
+    pending: Vec<usize>,
+    /// For each result, the input's slot in which it must end up.
+    homes: Vec<Option<usize>>,
+    /// For each sum that is computed in place, the term whose memory it took.
+    bases: HashMap<Value, usize>,
+    /// The node being planned.
+    position: usize,
+}
+
+impl Plan {
+    /// For each pair in `donated`, the result of the second index overwrites the input of the first.
+    /// The program must have passed [`Program::check_sizes`].
+    pub fn new(program: &Program, donated: &[(usize, usize)]) -> Self {
+        let results = program.results().map(|(_, ty)| ty.clone()).collect();
+        let plan = Plan { slots: Vec::new(), steps: Vec::new(), outputs: Vec::new(), results };
+        let homes = (0..program.outputs.len())
+            .map(|k| donated.iter().find(|pair| pair.1 == k).map(|pair| pair.0))
+            .collect();
+        let mut planner = Planner {
+            program,
+            users: program.users(),
+            plan,
+            views: HashMap::new(),
+            pending: Vec::new(),
+            homes,
+            bases: HashMap::new(),
+            position: 0,
+        };
+        let input = |(index, (_, ty)): (usize, (&str, &Type))| {
+            planner.slot(ty.dtype, &ty.shape, &Layout::row_major(ty.rank()), Source::Input(index))
+        };
+        let inputs: Vec<View> = program.operands().enumerate().map(input).collect();
+        for (value, node) in program.values() {
+            planner.position = value.0;
+            match inputs.get(value.0) {
+                Some(view) => planner.define_working(value, view.clone()),
+                None => planner.node(value, node),
+            }
+        }
+        planner.outputs();
+        planner.plan
+    }
+}
+
+impl Step {
+    /// All that it reads or writes.
+    pub fn slots(&self) -> Vec<usize> {
+        match self {
+            Self::Call { reads, write, .. } => [&reads[..], &[*write]].concat(),
+            Self::Repeat { operands, carried, scratch, .. } => [operands, carried, &[*scratch][..]].concat(),
+        }
+    }
+}
+
+/// The kernels compute half-precision values in f32.
+fn working(dtype: DType) -> DType {
+    if dtype.size() < 4 { DType::F32 } else { dtype }
+}
+
+impl Planner<'_> {
+    fn node(&mut self, value: Value, node: &Node) {
+        let Node { op, ty } = node;
+        let view = match op {
+            Op::Repeat(repeat) => return self.repeat(value, repeat),
+            Op::Input(_) | Op::Result(..) => return,
+            Op::Constant(number) => self.constant(*number, ty),
+            Op::Largest(operand) if self.program.ty(*operand).is_empty() => self.constant(Number::ZERO, ty),
+            _ if self.program.extents(node).contains(&0) => self.constant(Number::ZERO, ty),
+            Op::Add(_) | Op::Contract(_) | Op::Trace(_) => return self.sum_of_products(value, node),
+            Op::Convert(operand) => self.elementwise(Operation::Convert, &[*operand], ty.dtype, value),
+            Op::Map(function, operands) => {
+                self.elementwise(Operation::Map(*function), operands, working(ty.dtype), value)
+            }
+            Op::Largest(operand) => {
+                let (out, shape) = (self.room(value, Layout::row_major(0)), &self.program.ty(*operand).shape);
+                let everywhere = View { strides: Dims::from_elem(0, shape.len()), ..out.clone() };
+                self.emit(Operation::Largest, shape, &everywhere, &[self.views[operand].clone()]);
+                out
+            }
+            Op::Embed(operand, labels) => self.embed(value, *operand, labels),
+            Op::Reshape(operand) => {
+                let shape = &self.program.ty(*operand).shape;
+                View {
+                    strides: row_major(&ty.shape),
+                    ..self.dense(self.views[operand].clone(), shape, &Layout::row_major(shape.len()))
+                }
+            }
+            Op::Slice(whole, window) if window.shift.is_none() => self.views[whole].window(window),
+            Op::Slice(whole, window) => {
+                let part = self.views[whole].window(window);
+                let out = self.room(value, Layout::of(&part.strides, 0..ty.rank()));
+                self.move_block(&out, &part, &ty.shape, window, LHS, *whole);
+                out
+            }
+            Op::Insert([whole, part], window) => {
+                let out = self.writable(*whole, value);
+                self.move_block(
+                    &out.window(window),
+                    &self.views[part].clone(),
+                    &self.program.ty(*part).shape,
+                    window,
+                    OUT,
+                    *whole,
+                );
+                out
+            }
+            Op::Concatenate(parts, axis) => {
+                let (out, mut window) = (
+                    self.room(value, Layout::row_major(ty.rank())),
+                    Window::at(Dims::from_elem(0, ty.rank())),
+                );
+                for part in parts {
+                    let shape = &self.program.ty(*part).shape;
+                    self.emit(Operation::Permute, shape, &out.window(&window), &[self.views[part].clone()]);
+                    window.start[*axis] += shape[*axis];
+                }
+                out
+            }
+        };
+        self.define_working(value, view);
+        op.operands().into_iter().for_each(|operand| self.release(operand));
+    }
+
+    fn elementwise(&mut self, operation: Operation, operands: &[Value], dtype: DType, value: Value) -> View {
+        let shape = &self.program.ty(value).shape;
+        let mut views: Vec<View> = operands.iter().map(|operand| self.views[operand].clone()).collect();
+        if operation == Operation::Convert && self.dtype(&views[0]) == dtype {
+            return views.remove(0);
+        }
+        let leader = views.iter().find(|view| !view.strides.contains(&0)).unwrap_or(&views[0]);
+        let layout = self.layout(value, Layout::of(&leader.strides, 0..shape.len()));
+        for view in views.iter_mut().filter(|view| view.conj) {
+            *view = self.copy(view, shape, &layout);
+        }
+        let out = if dtype == working(dtype) {
+            self.room(value, layout)
+        } else {
+            self.slot(dtype, shape, &layout, Source::Computed)
+        };
+        self.emit(operation, shape, &out, &views);
+        out
+    }
+
+    fn embed(&mut self, value: Value, operand: Value, labels: &[usize]) -> View {
+        let (ty, source) = (self.program.ty(value), self.views[&operand].clone());
+        let is_first = |axis: usize| !labels[..axis].contains(&labels[axis]);
+        let spread = View {
+            strides: labels.iter().map(|label| source.strides.get(*label).copied().unwrap_or(0)).collect(),
+            ..source
+        };
+        if (0..ty.rank()).all(is_first) {
+            return spread;
+        }
+        let (out, zero) = (self.room(value, Layout::row_major(ty.rank())), self.constant(Number::ZERO, ty));
+        self.emit(Operation::Permute, &ty.shape, &out, &[zero]);
+        let along = |axis: usize| {
+            labels.iter().zip(&out.strides).filter(|(label, _)| **label == labels[axis]).map(|(_, s)| s).sum()
+        };
+        let diagonal = View { strides: (0..ty.rank()).map(along).collect(), ..out.clone() };
+        let extents =
+            Dims::from_iter((0..ty.rank()).map(|axis| if is_first(axis) { ty.shape[axis] } else { 1 }));
+        self.emit(Operation::Permute, &extents, &diagonal, &[spread]);
+        out
+    }
+
+    /// A copy, where the side `buffer` is a window of `whole` that may move.
+    fn move_block(
+        &mut self,
+        to: &View,
+        from: &View,
+        shape: &[usize],
+        window: &Window,
+        buffer: usize,
+        whole: Value,
+    ) {
+        let shift = window.shift.map(|(axis, index)| {
+            let stride = shape[axis] * if buffer == OUT { to.strides[axis] } else { from.strides[axis] };
+            (
+                Shift { buffer, stride, count: self.program.ty(whole).shape[axis] / shape[axis] },
+                self.scalar(index),
+            )
+        });
+        let (call, reads) = self.emit(Operation::Permute, shape, to, std::slice::from_ref(from));
+        call.shift = shift.map(|(shift, _)| shift);
+        reads.extend(shift.map(|(_, index)| index));
+    }
+
+    fn repeat(&mut self, value: Value, repeat: &Repeat) {
+        let (fixed, first) = repeat.split();
+        let operands = fixed.iter().map(|operand| self.whole_slot(*operand)).collect();
+        let mut carried = Vec::new();
+        for start in first {
+            let (ty, view) = (self.program.ty(*start), self.views[start].clone());
+            carried.push(self.copy_as(&view, ty));
+        }
+        let donated = Vec::from_iter((0..first.len()).map(|k| (1 + fixed.len() + k, k)));
+        let (body, scratch) = (
+            Plan::new(&repeat.body.0, &donated),
+            self.slot(DType::I64, &[], &Layout::row_major(0), Source::Computed).slot,
+        );
+        self.plan.steps.push(Step::Repeat {
+            body,
+            count: repeat.count,
+            operands,
+            carried: carried.iter().map(|view| view.slot).collect(),
+            scratch,
+        });
+        repeat.operands.iter().for_each(|operand| self.release(*operand));
+        for result in self.users[value.0].clone() {
+            if let Op::Result(_, k) = self.program.node(result).op {
+                self.define_working(result, carried[k].clone());
+            }
+        }
+    }
+}

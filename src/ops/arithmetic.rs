@@ -1,0 +1,107 @@
+//! Arithmetic element by element, written in the notation so that it promotes types by the same rules.
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use super::{apply, program};
+use crate::runtime::Key;
+use crate::tensor::{AsOperand, Operand, Tensor};
+use crate::types::{c128, join};
+use crate::{Error, Notation, Result};
+
+/// Evaluates `template`, in which `X` and `Y` stand for the operands and `#` for all their labels.
+fn formula(template: &'static str, operands: &[Operand]) -> Result<Tensor> {
+    apply(Key::new(template, operands), operands, |types| {
+        let (first, last) = (types[0].shape(), types[types.len() - 1].shape());
+        if first != last && !first.is_empty() && !last.is_empty() {
+            return Err(Error::Argument(format!(
+                "the shapes {first:?} and {last:?} differ; only scalars broadcast"
+            )));
+        }
+        let labels = join((0..first.len().max(last.len())).map(|axis| format!("i{axis}")), ",");
+        let operand =
+            |name: &str, shape: &[usize]| if shape.is_empty() { name.into() } else { format!("{name}[#]") };
+        let text = template
+            .replace('X', &operand("x", first))
+            .replace('Y', &operand("y", last))
+            .replace('#', &labels);
+        program(&Notation::parse(&text)?, &["x", "y"], types)
+    })
+}
+
+macro_rules! functions {
+    ($($(#[$doc:meta])* $name:ident $template:literal)*) => {
+        impl Tensor {$(
+            $(#[$doc])*
+            pub fn $name(&self) -> Result<Self> {
+                formula($template, &[self.as_operand()?])
+            }
+        )*}
+    };
+}
+
+functions! {
+    /// The exponential of each element.
+    exp "[#] := exp(X)"
+    /// The natural logarithm of each element.
+    log "[#] := log(X)"
+    /// The square root of each element. That of a negative real number is NaN.
+    sqrt "[#] := sqrt(X)"
+    /// The absolute value of each element, which is real.
+    abs "[#] := abs(X)"
+    /// The real parts.
+    real "[#] := real(X)"
+    /// The imaginary parts, as real numbers.
+    imag "[#] := imag(X)"
+    /// The complex conjugate.
+    conj "[#] := conj(X)"
+    /// The sum of all elements.
+    sum "sum(#; X)"
+    /// The Frobenius norm, a real scalar.
+    norm "sqrt(real(conj(X) * X))"
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $template:literal)*) => {$(
+        operators!(@impl $trait $method $template [R: AsOperand] &Tensor, R);
+        operators!(@impl $trait $method $template [R: AsOperand] Tensor, R);
+        operators!(@impl $trait $method $template [] f64, &Tensor);
+        operators!(@impl $trait $method $template [] f64, Tensor);
+        operators!(@impl $trait $method $template [] i64, &Tensor);
+        operators!(@impl $trait $method $template [] i64, Tensor);
+        operators!(@impl $trait $method $template [] c128, &Tensor);
+        operators!(@impl $trait $method $template [] c128, Tensor);
+    )*};
+    (@impl $trait:ident $method:ident $template:literal [$($generics:tt)*] $left:ty, $right:ty) => {
+        /// Element by element. The shapes must be equal, unless one side is a scalar.
+        impl<$($generics)*> $trait<$right> for $left {
+            type Output = Result<Tensor>;
+
+            fn $method(self, other: $right) -> Result<Tensor> {
+                formula($template, &[self.as_operand()?, other.as_operand()?])
+            }
+        }
+    };
+}
+
+operators! {
+    Add add "[#] := outersum(X + Y)"
+    Sub sub "[#] := outersum(X - Y)"
+    Mul mul "[#] := X * Y"
+    Div div "[#] := X / Y"
+}
+
+impl Neg for &Tensor {
+    type Output = Result<Tensor>;
+
+    fn neg(self) -> Result<Tensor> {
+        formula("[#] := -X", &[self.as_operand()?])
+    }
+}
+
+impl Neg for Tensor {
+    type Output = Result<Tensor>;
+
+    fn neg(self) -> Result<Tensor> {
+        -&self
+    }
+}

@@ -1,0 +1,187 @@
+//! Rearranging elements: reshaping, slicing, joining and converting.
+
+use ndarray::SliceInfoElem;
+
+use super::apply;
+use crate::ir::{Builder, Op, Value, Window};
+use crate::runtime::Key;
+use crate::tensor::{AsOperand, Destination, Operand, Tensor};
+use crate::types::{DType, Dims, Type, volume};
+use crate::{Error, Result};
+
+/// A slice of a tensor, as the target of `=`, `+=` or `-=`; see [`Tensor::slice_mut`].
+pub struct SliceMut<'a> {
+    whole: &'a mut Tensor,
+    range: Range,
+}
+
+/// A slice, resolved against a shape.
+struct Range {
+    window: Window,
+    /// With an extent of 1 on each axis that is indexed by a number.
+    extents: Dims,
+    /// Without those axes, and with any new ones.
+    shape: Dims,
+}
+
+/// Applies the operation that `build` makes of its operands' values.
+fn operation(
+    key: Key,
+    operands: &[Operand],
+    build: impl FnOnce(&mut Builder, &[Value]) -> Result<Value>,
+) -> Result<Tensor> {
+    apply(key, operands, |_| {
+        let mut builder = Builder::default();
+        let mut input = |(dtype, shape, _)| builder.input("x", Type::new(dtype, shape));
+        let inputs: Vec<Value> = operands.iter().map(|operand| input(operand.signature())).collect();
+        let result = build(&mut builder, &inputs)?;
+        Ok(builder.finish(vec![("y".into(), result)]))
+    })
+}
+
+impl Tensor {
+    /// The same elements in another shape, in row-major order. Nothing is copied.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        let ty = Type::new(self.dtype(), shape);
+        if volume(ty.shape.clone()) != volume(self.ty().shape.clone()) {
+            return Err(Error::Argument(format!(
+                "a tensor of type {} cannot be reshaped to {shape:?}",
+                self.ty()
+            )));
+        }
+        ty.check_size()?;
+        if self.traced().is_none() {
+            return Ok(self.shared_as(ty));
+        }
+        let operands = [self.as_operand()?];
+        operation(Key::new("reshape", &operands).with(ty.shape.clone()), &operands, |builder, x| {
+            Ok(builder.reshape(x[0], shape))
+        })
+    }
+
+    /// The elements in another type, converted as `as` does. A real type takes the real parts.
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        let operands = [self.as_operand()?];
+        operation(Key::new("cast", &operands).with([dtype as usize]), &operands, |builder, x| {
+            Ok(builder.convert(x[0], dtype))
+        })
+    }
+
+    /// A copy of a part, written with `ndarray`'s `s!`: ranges with positive steps, and single indices.
+    ///
+    /// ```
+    /// use tensorhlo::{Tensor, ndarray::s, tensor};
+    ///
+    /// let mut f = Tensor::from_fn(&[3, 3], |i| (3 * i[0] + i[1]) as f64)?;
+    /// let row = f.slice(s![-1, ..;2])?;
+    /// tensor!(f.slice_mut(s![..2, 0])?[i] += row[i])?;
+    /// assert_eq!(f.slice(s![.., 0])?.as_slice::<f64>()?, [6.0, 11.0, 6.0]);
+    /// # Ok::<(), tensorhlo::Error>(())
+    /// ```
+    pub fn slice(&self, slice: impl AsRef<[SliceInfoElem]>) -> Result<Self> {
+        Range::new(slice.as_ref(), self.shape())?.read(self)
+    }
+
+    /// A part, to be written by `tensor!`; see [`Tensor::slice`].
+    pub fn slice_mut(&mut self, slice: impl AsRef<[SliceInfoElem]>) -> Result<SliceMut<'_>> {
+        Ok(SliceMut { range: Range::new(slice.as_ref(), self.shape())?, whole: self })
+    }
+
+    /// Joins `parts` along `axis`. Their other extents must be equal.
+    pub fn concatenate(parts: &[impl AsOperand], axis: usize) -> Result<Self> {
+        let operands = parts.iter().map(AsOperand::as_operand).collect::<Result<Vec<_>>>()?;
+        operation(Key::new("concatenate", &operands).with([axis]), &operands, |builder, parts| {
+            let first =
+                parts.first().ok_or_else(|| Error::Argument("there is nothing to concatenate".into()))?;
+            let (first, mut ty) = (builder.ty(*first).clone(), builder.ty(*first).clone());
+            *ty.shape
+                .get_mut(axis)
+                .ok_or_else(|| Error::Argument(format!("a tensor of type {first} has no axis {axis}")))? = 0;
+            for part in parts.iter().map(|part| builder.ty(*part)) {
+                if part.rank() != ty.rank()
+                    || (0..ty.rank()).any(|other| other != axis && part.shape[other] != ty.shape[other])
+                {
+                    return Err(Error::Argument(format!(
+                        "{first} and {part} cannot be concatenated along axis {axis}"
+                    )));
+                }
+                ty.shape[axis] += part.shape[axis];
+                ty.dtype = ty.dtype.promote(part.dtype);
+            }
+            let parts = parts.iter().map(|part| builder.convert(*part, ty.dtype)).collect();
+            Ok(builder.push(Op::Concatenate(parts, axis), ty))
+        })
+    }
+}
+
+impl Range {
+    fn new(slice: &[SliceInfoElem], whole: &[usize]) -> Result<Self> {
+        let count = slice.iter().filter(|part| !part.is_new_axis()).count();
+        if count != whole.len() {
+            return Err(Error::Argument(format!(
+                "the slice has {count} axes, but the tensor has shape {whole:?}"
+            )));
+        }
+        let mut range = Self { window: Window::at(Dims::new()), extents: Dims::new(), shape: Dims::new() };
+        for part in slice {
+            let axis = range.extents.len();
+            let size = whole.get(axis).map_or(0, |size| *size as isize);
+            let from_end = |i: isize| if i < 0 { i + size } else { i };
+            let (start, end, step) = match *part {
+                SliceInfoElem::NewAxis => {
+                    range.shape.push(1);
+                    continue;
+                }
+                SliceInfoElem::Index(i) => (from_end(i), from_end(i).saturating_add(1), 1),
+                SliceInfoElem::Slice { start, end, step } => {
+                    (from_end(start), end.map_or(size, from_end), step)
+                }
+            };
+            if step < 1 {
+                return Err(Error::Argument(format!("the step of the slice `{part}` must be positive")));
+            }
+            if !(0..=size).contains(&start) || !(0..=size).contains(&end) {
+                return Err(Error::Argument(format!(
+                    "`{part}` is out of range for axis {axis}, which has size {size}"
+                )));
+            }
+            let extent = ((end - start).max(0) as usize).div_ceil(step as usize);
+            range.window.start.push(start as usize);
+            range.window.step.push(if extent > 1 { step as usize } else { 1 });
+            range.extents.push(extent);
+            range.shape.extend(part.is_slice().then_some(extent));
+        }
+        Ok(range)
+    }
+
+    fn key(&self, function: &'static str, operands: &[Operand]) -> Key {
+        [&self.window.start, &self.window.step, &self.extents, &self.shape]
+            .into_iter()
+            .cloned()
+            .fold(Key::new(function, operands), Key::with)
+    }
+
+    fn read(&self, whole: &Tensor) -> Result<Tensor> {
+        let operands = [whole.as_operand()?];
+        operation(self.key("slice", &operands), &operands, |builder, x| {
+            let part =
+                builder.push(Op::Slice(x[0], self.window.clone()), Type::new(whole.dtype(), &self.extents));
+            Ok(builder.reshape(part, &self.shape))
+        })
+    }
+}
+
+impl Destination for SliceMut<'_> {
+    fn old_value(&self) -> Result<Operand<'_>> {
+        self.range.read(self.whole).map(Operand::owned)
+    }
+
+    fn set_value(&mut self, value: Tensor) -> Result<()> {
+        let (range, operands) = (&self.range, [self.whole.as_operand()?, value.as_operand()?]);
+        *self.whole = operation(range.key("insert", &operands), &operands, |builder, x| {
+            let part = builder.reshape(x[1], &range.extents);
+            Ok(builder.push(Op::Insert([x[0], part], range.window.clone()), builder.ty(x[0]).clone()))
+        })?;
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! Rust functions as programs.
+
+use std::borrow::Borrow;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::{AsTree, Closure, Flat, Parts, Recording, Trace, Tree};
+use crate::ir::Value;
+use crate::runtime::{Cache, Key};
+use crate::{Module, Options, Program, Result, Target};
+
+/// A function of up to eight references to [`Tree`]s or slices of them, which returns a `Result` of a tree.
+///
+/// `Signature` only tells the cases apart, and is always inferred.
+#[diagnostic::on_unimplemented(
+    note = "a traced function takes references, such as `&Tensor` and `&[Tensor]`; a scalar is a `&Tensor` too"
+)]
+pub trait Function<Signature> {
+    /// Its one parameter, or the tuple of them.
+    type Inputs: Tree;
+    /// Its first parameter, to which derivatives are taken.
+    type First: Tree;
+    /// The others: `()`, the second, or a tuple.
+    type Rest: Tree;
+    /// What it returns.
+    type Output: Tree;
+
+    #[doc(hidden)]
+    fn apply(&self, inputs: &Self::Inputs) -> Result<Self::Output>;
+}
+
+macro_rules! functions {
+    ($(($A:ident $a:ident $(, $B:ident $b:ident)*))*) => {$(
+        #[allow(unused_parens)]
+        impl<F, R: Tree, $A: ?Sized + ToOwned<Owned: Tree> $(, $B: ?Sized + ToOwned<Owned: Tree>)*> Function<fn(&$A $(, &$B)*) -> R> for F
+        where
+            F: Fn(&$A $(, &$B)*) -> Result<R>,
+        {
+            type Inputs = ($A::Owned $(, $B::Owned)*);
+            type First = $A::Owned;
+            type Rest = ($($B::Owned),*);
+            type Output = R;
+
+            fn apply(&self, ($a $(, $b)*): &Self::Inputs) -> Result<R> {
+                self($a.borrow() $(, $b.borrow())*)
+            }
+        }
+    )*};
+}
+
+functions! {
+    (A a)
+    (A a, B b)
+    (A a, B b, C c)
+    (A a, B b, C c, D d)
+    (A a, B b, C c, D d, E e)
+    (A a, B b, C c, D d, E e, G g)
+    (A a, B b, C c, D d, E e, G g, H h)
+    (A a, B b, C c, D d, E e, G g, H h, I i)
+}
+
+/// A function that is compiled for each signature that it is called with; see [`jit`].
+pub struct Jit<F, Signature> {
+    function: F,
+    options: Options,
+    /// Each with the lengths of the vectors in its result.
+    traces: Cache<(Closure, Vec<usize>)>,
+    signature: PhantomData<Signature>,
+}
+
+/// Compiles `function` into one program, which is simplified as a whole.
+///
+/// The function runs once for each combination of types and shapes, on stand-ins that record what it does. So it
+/// cannot read the numbers of its arguments, and whatever it captures keeps the value that it had then.
+///
+/// ```
+/// use tensorhlo::{Tensor, jit, ndarray::array, tensor};
+///
+/// let step = jit(|h: &Tensor, x: &Tensor, shift: &Tensor| {
+///     let y = tensor!([i] := h[i, j] * x[j] - shift * x[i])?;
+///     &y / y.norm()?
+/// });
+/// let y = step.call((array![[1.0, 3.0], [3.0, 5.0]], array![0.0, 1.0], 1.0))?;
+/// assert_eq!(y.as_slice::<f64>()?, [0.6, 0.8]);
+/// # Ok::<(), tensorhlo::Error>(())
+/// ```
+pub fn jit<F: Function<S>, S>(function: F) -> Jit<F, S> {
+    Jit { function, options: Options::default(), traces: Cache::new(), signature: PhantomData }
+}
+
+/// The portable StableHLO of `function`, for arguments like these.
+///
+/// `main` takes the arguments' tensors in order, and then any that the function captured.
+pub fn code_hlo<F: Function<S>, S>(function: F, arguments: impl AsTree<F::Inputs>) -> Result<Module> {
+    jit(function).program(arguments)?.stablehlo(Target::Portable)
+}
+
+impl<F: Function<S>, S> Jit<F, S> {
+    /// Computes in slices where intermediates would take more than `bytes`.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { options: Options { memory_limit: Some(bytes), ..self.options }, traces: Cache::new(), ..self }
+    }
+
+    /// Calls the function with one argument, or with a tuple of them.
+    pub fn call(&self, arguments: impl AsTree<F::Inputs>) -> Result<F::Output> {
+        let flat = Flat::of(&arguments)?;
+        let (closure, lengths) = &*self.trace(&flat)?;
+        Ok(Parts::build(closure.call(&flat.leaves)?, lengths))
+    }
+
+    /// The program that [`Jit::call`] would run, to print or to plan.
+    pub fn program(&self, arguments: impl AsTree<F::Inputs>) -> Result<Program> {
+        Ok(self.trace(&Flat::of(&arguments)?)?.0.callable.program.clone())
+    }
+
+    fn trace(&self, arguments: &Flat) -> Result<Arc<(Closure, Vec<usize>)>> {
+        let key = Key::new("jit", &arguments.leaves).with(arguments.lengths.iter().copied());
+        if let Some(found) = self.traces.get(&key) {
+            return Ok(found);
+        }
+        let mut recording = Recording::default();
+        let parameters = recording.parameters(&arguments.leaves);
+        let (results, lengths) = recording.apply(&self.function, &parameters, arguments)?;
+        let traced = Arc::new((recording.closure(&parameters, &results, &self.options)?, lengths));
+        // A stand-in from an enclosing trace is of no use to a later call.
+        if traced.0.captured.iter().all(|tensor| tensor.traced().is_none()) {
+            self.traces.put(&key, traced.clone());
+        }
+        Ok(traced)
+    }
+}
+
+impl Recording {
+    /// Records `function` on `values`, arranged like `arguments`. Returns its results and their vectors' lengths.
+    pub(crate) fn apply<F: Function<S>, S>(
+        &mut self,
+        function: &F,
+        values: &[Value],
+        arguments: &Flat,
+    ) -> Result<(Vec<Value>, Vec<usize>)> {
+        Trace::with(self, |trace| {
+            let stand_ins = values
+                .iter()
+                .zip(&arguments.leaves)
+                .map(|(value, leaf)| trace.tensor(*value, leaf.signature().2));
+            let output =
+                function.apply(&Parts::build(stand_ins.collect::<Result<Vec<_>>>()?, &arguments.lengths))?;
+            let flat = Flat::of::<F::Output>(&output)?;
+            Ok((
+                flat.leaves.iter().map(|leaf| trace.value(leaf)).collect::<Result<_>>()?,
+                flat.lengths.to_vec(),
+            ))
+        })
+    }
+}
