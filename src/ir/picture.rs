@@ -95,7 +95,7 @@ impl Panel<'_> {
             self.line(&[at[*tensor], at[*joint]], colour, 0.8 + 0.4 * self.size([label]).max(1.0).log2());
         }
         for (label, at) in labels.iter().zip(&at[n..]).filter(|_| n <= NAMED / 2) {
-            let text = format!("{} {}", label_names[*label], network.extents[*label]);
+            let text = format!("{}={}", label_names[*label], network.extents[*label]);
             self.text(
                 [at[0], at[1] + 4.0],
                 &text,
