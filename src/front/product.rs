@@ -52,7 +52,7 @@ impl<'a> Lowering<'_, 'a> {
                 self.scope.path_used = true;
                 order::follow(&network, path).map_err(Diagnostic::new)?
             }
-            _ => order::search(&network),
+            _ => order::search(&network, None),
         };
         self.builder().paths.push(order::to_path(&order));
         let mut partial = Partial::new(&network);

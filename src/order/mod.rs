@@ -2,14 +2,27 @@
 //!
 //! A step costs the product of the extents of all labels on its two tensors.
 
+mod anneal;
+mod bits;
 mod exact;
 mod greedy;
+mod heuristic;
 mod path;
+mod piece;
+mod refine;
+mod set;
+mod simplify;
+mod sweep;
+mod tree;
 
 pub(crate) use path::{follow, tensors_in, to_path};
 
 /// Products of up to this many tensors get the cheapest order there is.
-const EXACT_LIMIT: usize = 12;
+const EXACT_LIMIT: usize = 16;
+
+/// Counted work, in about a nanosecond of one core. The clock is never read, so that a search repeats
+/// exactly.
+type Work = u64;
 
 /// A product of tensors. A label may be on any number of them, but only once on each.
 #[derive(Clone, Debug)]
@@ -23,9 +36,30 @@ pub(crate) struct Network {
 /// Pairwise steps. The `n` tensors are numbered from 0, and step `k` makes tensor `n + k`.
 pub(crate) type Order = Vec<[usize; 2]>;
 
-/// A cheap order.
-pub(crate) fn search(network: &Network) -> Order {
-    if network.tensors.len() <= EXACT_LIMIT { exact::search(network) } else { greedy::search(network) }
+/// A cheap order, after a search of about `seconds`. By default the search takes no longer than the
+/// contraction will. The same arguments always give the same order.
+pub(crate) fn search(network: &Network, seconds: Option<f64>) -> Order {
+    match network.tensors.len() {
+        0 | 1 => Order::new(),
+        2 => vec![[0, 1]],
+        3..=EXACT_LIMIT => exact::search(network),
+        _ => heuristic::search(network, seconds),
+    }
+}
+
+/// The multiply-adds of `order`; infinite if they are too many for an `f64`.
+#[cfg_attr(not(test), expect(dead_code, reason = "nothing reports a cost yet"))]
+pub(crate) fn cost(network: &Network, order: &Order) -> f64 {
+    let mut partial = Partial::new(network);
+    let mut total = 0.0;
+    for &pair in order {
+        let [left, right] = pair.map(|tensor| &partial.labels[tensor]);
+        let labels = left.iter().chain(right.iter().filter(|label| left.binary_search(label).is_err()));
+        let extents = labels.map(|label| network.extents[*label] as f64);
+        total += extents.fold(1.0, |product, extent| if extent == 0.0 { 0.0 } else { product * extent });
+        partial.contract(pair);
+    }
+    total
 }
 
 impl Network {
@@ -34,8 +68,18 @@ impl Network {
         self.extents[label].max(1) as f64
     }
 
-    fn size(&self, labels: &[usize]) -> f64 {
-        labels.iter().map(|label| self.weight(*label)).product()
+    /// The logarithm of each label's weight.
+    fn bits(&self) -> Vec<f64> {
+        (0..self.extents.len()).map(|label| bits::of(self.weight(label))).collect()
+    }
+
+    /// The tensors that have each label.
+    fn holders(&self) -> Vec<Vec<usize>> {
+        let mut holders = vec![Vec::new(); self.extents.len()];
+        for (tensor, labels) in self.tensors.iter().enumerate() {
+            labels.iter().for_each(|label| holders[*label].push(tensor));
+        }
+        holders
     }
 }
 
@@ -60,7 +104,8 @@ impl Partial {
     /// The labels that the product of `group` would keep.
     fn kept(&self, group: &[usize]) -> Vec<usize> {
         let mut all: Vec<usize> = group.iter().flat_map(|tensor| &self.labels[*tensor]).copied().collect();
-        all.sort_unstable();
+        // The stable sort merges runs that are already sorted.
+        all.sort();
         all.chunk_by(|a, b| a == b)
             .filter(|same| same.len() < self.holders[same[0]])
             .map(|same| same[0])

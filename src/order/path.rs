@@ -27,7 +27,8 @@ pub(crate) fn follow(network: &Network, path: &[Vec<usize>]) -> Result<Order, St
             2 => vec![[0, 1]],
             _ => {
                 let tensors = group.iter().map(|tensor| partial.labels[*tensor].clone()).collect();
-                search(&Network { tensors, output: partial.kept(&group), extents: network.extents.clone() })
+                let output = partial.kept(&group);
+                search(&Network { tensors, output, extents: network.extents.clone() }, None)
             }
         };
         for pair in inner {
