@@ -13,6 +13,8 @@ mod refine;
 mod set;
 mod simplify;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub(crate) use path::{follow, tensors_in, to_path};
