@@ -4,6 +4,7 @@
 extern crate self as tensorhlo;
 
 mod cpu;
+mod diff;
 mod error;
 mod files;
 mod front;
@@ -21,6 +22,10 @@ mod trace;
 mod types;
 
 pub use cpu::multiply_adds_done;
+pub use diff::{
+    Constant, Context, Prepared, SamePoint, checkpoint, gradient, hessian, hvp, jacobian, prepare,
+    prepare_same_point, pullback, pushforward, stop_gradient, value_and_gradient, with_pullback,
+};
 pub use error::{Error, Result};
 pub use front::{Notation, Options};
 pub use hlo::{Module, Target};
@@ -33,9 +38,10 @@ pub use runtime::Site;
 pub use runtime::{Engine, Executable};
 pub use tensor::{AsOperand, Destination, Operand, Tensor};
 pub use tensorhlo_macros::tensor;
-pub use trace::{AsTree, Function, Jit, Tree, code_hlo, jit};
+pub use trace::{AsTree, Destinations, Function, InPlace, Jit, Tree, code_hlo, in_place, jit, store};
 pub use types::{DType, Element, Number, OperandType, Type, c64, c128};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/rust.md")]
+#[doc = include_str!("../docs/derivatives.md")]
 struct Manual;

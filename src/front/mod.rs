@@ -7,8 +7,9 @@ mod statement;
 
 use tensorhlo_grammar::{self as ast, Diagnostic, Einsum};
 
+use crate::diff::{COTANGENT, TANGENT};
 use crate::ir::Program;
-use crate::types::OperandType;
+use crate::types::{DType, Kind, OperandType};
 use crate::{Error, Result};
 
 /// A parsed program. It becomes a [`Program`] once the types of its operands are known.
@@ -50,6 +51,12 @@ pub struct Options {
     /// Carries decimal exponents apart, for values that no float can hold. Each result `x` then has a largest
     /// magnitude of 1, and is followed by the scalar `x_log10`.
     pub split_exponent: bool,
+    /// Adds the result `grad_A` for each operand named here, or for all if the list is empty. The cotangent of a
+    /// result `C` is the operand `cotangent_C`; if there is none for any result, it is all ones.
+    pub grad: Option<Vec<String>>,
+    /// Adds the result `jvp_C` for each result `C`, gradients included: its tangent, when the operands named here
+    /// move (all, if the list is empty). The tangent of `A` is the operand `tangent_A`, or likewise all ones.
+    pub jvp: Option<Vec<String>>,
 }
 
 /// Which values a program returns.
@@ -84,13 +91,17 @@ impl Notation {
         Ok(Self { text: text.into(), file, form })
     }
 
-    /// True if the program takes an operand of this name. An einsum string takes any.
-    pub fn takes(&self, name: &str) -> bool {
+    /// True if the program names this operand. An einsum string names none.
+    pub fn names(&self, operand: &str) -> bool {
+        let name = ast::normalize(operand);
+        matches!(&self.form, Form::Statements(program) if program.operands().iter().any(|own| own.name.text == name))
+    }
+
+    /// The names of the results, without any derivatives.
+    pub fn results(&self) -> Vec<&str> {
         match &self.form {
-            Form::Statements(program) => {
-                program.operands().iter().any(|o| o.name.text == ast::normalize(name))
-            }
-            Form::Einsum(_) => true,
+            Form::Statements(program) => program.results().iter().map(|name| &*name.text).collect(),
+            Form::Einsum(_) => vec![ast::UNNAMED],
         }
     }
 
@@ -109,8 +120,23 @@ impl Notation {
         outputs: Outputs,
     ) -> Result<Program> {
         let names: Vec<String> = operands.iter().map(|(name, _)| ast::normalize(name)).collect();
-        let operands: Vec<_> =
-            names.iter().zip(operands).map(|(name, (_, ty))| (name.as_str(), ty)).collect();
+        let mut all: Vec<_> = names.iter().zip(operands).map(|(name, (_, ty))| (name.as_str(), ty)).collect();
+        let is_derivative = options.grad.is_some() || options.jvp.is_some();
+        // `alpha=2` means a real number if it meets any, and then has a derivative.
+        if is_derivative
+            && all.iter().any(|(_, ty)| {
+                ty.dtype().kind() != Kind::Integer
+                    || all.iter().all(|(_, ty)| matches!(ty, OperandType::Number(_)))
+            })
+        {
+            all.iter_mut()
+                .filter(|(_, ty)| **ty == OperandType::Number(DType::I64))
+                .for_each(|(_, ty)| *ty = &OperandType::Number(DType::F64));
+        }
+        let is_seed = |name: &str| {
+            is_derivative && (name.starts_with(TANGENT) || name.starts_with(COTANGENT)) && !self.names(name)
+        };
+        let operands: Vec<_> = all.iter().copied().filter(|(name, _)| !is_seed(name)).collect();
         let lowered = match &self.form {
             Form::Statements(program) => statement::lower(program, &operands, options, outputs),
             Form::Einsum(einsum) => {
@@ -120,16 +146,13 @@ impl Notation {
                     .and_then(|program| statement::lower(&program, &operands, options, outputs))
             }
         };
-        lowered
+        // Slicing comes after differentiation, so that derivatives obey the limit too.
+        let mut program = lowered
             .map_err(|fault| Error::Notation(fault.render(&self.text, self.file.as_deref())))?
-            .optimize(options)
-    }
-}
-
-impl Program {
-    /// The passes between the front end and the targets, in their order.
-    pub(crate) fn optimize(&self, options: &Options) -> Result<Self> {
-        let mut program = self.simplify();
+            .simplify();
+        if is_derivative {
+            program = program.differentiate(&all, options)?.simplify();
+        }
         if let Some(limit) = options.memory_limit {
             program = program.within(limit as f64)?.into_owned();
         }

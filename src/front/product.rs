@@ -29,6 +29,13 @@ impl<'a> Lowering<'_, 'a> {
                     }
                     continue;
                 }
+                ExprKind::Call(ast::Function::Inv, divisor)
+                    if factors.iter().filter(|other| !other.open.is_empty()).count() == 1
+                        && !factor.open.is_empty() =>
+                {
+                    divisors.push((self.expr(divisor)?, &divisor.span));
+                    continue;
+                }
                 _ => self.expr(factor)?,
             };
             product.coefficient = product.coefficient * part.coefficient;

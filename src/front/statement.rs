@@ -6,9 +6,9 @@ use tensorhlo_grammar::{self as ast, Assign, Diagnostic, ExprKind, Literal, Name
 
 use super::expression::{Lowering, Scaled};
 use super::{Options, Outputs};
-use crate::ir::{Builder, Program, Value};
+use crate::ir::{Builder, Factor, Program, Value};
 use crate::order;
-use crate::types::{DType, Kind, OperandType, Type};
+use crate::types::{DType, Kind, Number, OperandType, Type};
 
 pub(super) type Result<T> = std::result::Result<T, Diagnostic>;
 
@@ -101,6 +101,7 @@ impl<'a> Scope<'a> {
             Assign::Overwrite => self.names.get(&*target.text).copied(),
             Assign::Add | Assign::Subtract => Some(self.lookup(target)?),
         };
+        value.walk(&mut |expr| expr.name().into_iter().for_each(|name| self.bind_built_in(&name.text)));
         let (dtype, weak) = self.dtype(statement, old)?;
         let mut lowering = Lowering { scope: self, statement, precision: dtype.real() };
         let mut terms = lowering.terms(value)?;
@@ -135,6 +136,30 @@ impl<'a> Scope<'a> {
         }
         self.names.insert(&target.text, Binding { value, weak, external });
         Ok(())
+    }
+
+    /// `ones(2,3)`, `zeros(2,3)` and `I(3)` are what they are in Julia, unless an operand has that name.
+    fn bind_built_in(&mut self, name: &'a str) {
+        let Some((function, extents)) = name.strip_suffix(')').and_then(|call| call.split_once('(')) else {
+            return;
+        };
+        let Ok(shape) =
+            extents.split_terminator(',').map(str::parse).collect::<std::result::Result<Vec<usize>, _>>()
+        else {
+            return;
+        };
+        let mut filled =
+            |number, shape: &[usize]| self.builder.constant(number, Type::new(DType::I64, shape));
+        let value = match (function, &shape[..]) {
+            ("ones", _) => filled(Number::ONE, &shape),
+            ("zeros", _) => filled(Number::ZERO, &shape),
+            ("I", &[size]) => {
+                let one = Factor::plain(filled(Number::ONE, &[]), 0);
+                self.builder.embed(one, &[0, 0], &[size, size]).value
+            }
+            _ => return,
+        };
+        self.names.entry(name).or_insert(Binding { value, weak: true, external: false });
     }
 
     /// The type that holds everything in the statement, and whether it is made of plain numbers only.

@@ -275,6 +275,20 @@ impl Block {
         self.push(forms, &carried).split_off(1)
     }
 
+    /// The first of `operands`, once all are there. XLA may not see through it to share work.
+    pub(super) fn barrier(&mut self, operands: &[&Ssa]) -> Ssa {
+        let results = types(operands.iter().copied());
+        let operation = Operation {
+            name: "optimization_barrier",
+            operands,
+            properties: "",
+            result: format!("({results})"),
+        };
+        let usual = format!("stablehlo.optimization_barrier {} : {results}", join(operands, ", "));
+        self.push([usual, operation.generic("")], &Vec::from_iter(operands.iter().map(|x| x.ty.clone())))
+            .remove(0)
+    }
+
     pub(super) fn index(&mut self, n: usize) -> Ssa {
         self.splat(Number::Integer(n as i64), &Type::new(DType::I64, &[]))
     }

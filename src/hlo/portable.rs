@@ -92,6 +92,13 @@ impl Lowering<'_> {
                 let parts = Vec::from_iter(parts.iter().map(|part| self.in_order(*part)));
                 Labelled::plain(self.block.concatenate(&Vec::from_iter(&parts), *axis))
             }
+            Op::Marked(_, operands) => {
+                let all = Vec::from_iter(operands.iter().map(|operand| self.get(*operand)));
+                Labelled {
+                    ssa: self.block.barrier(&Vec::from_iter(all.iter().map(|x| &x.ssa))),
+                    ..all[0].clone()
+                }
+            }
             Op::Largest(operand) => {
                 let x = self.get(*operand).ssa;
                 let magnitudes = self.block.retype("abs", &[&x], ty.dtype);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use super::{Factor, Function, Node, Op, Origin, Program, Repeat, Shared, Term, Value};
+use super::{Factor, Function, Mark, Node, Op, Origin, Program, Repeat, Shared, Term, Value};
 use crate::types::{DType, Dims, Number, Type};
 
 #[derive(Default)]
@@ -110,9 +110,12 @@ impl Builder {
             Op::Constant(number) if known.len() == labels.len() => self.constant(number, ty),
             _ => self.push(Op::Embed(factor.value, canonical), ty),
         };
-        Factor { value, labels: labels.into(),
-            conj: factor.conj,
-        }
+        Factor { value, labels: labels.into(), conj: factor.conj }
+    }
+
+    pub fn marked(&mut self, mark: Mark, operands: Vec<Value>) -> Value {
+        let ty = self.ty(operands[0]).clone();
+        self.push(Op::Marked(mark, operands), ty)
     }
 
     pub fn reshape(&mut self, value: Value, shape: &[usize]) -> Value {

@@ -58,6 +58,7 @@ impl Interpreter<'_> {
                     |at: &[usize]| labels.iter().zip(at).all(|(label, i)| at[axis(*label)] == *i);
                 self.sum(node, |at| if on_diagonal(at) { self.element(&source, at) } else { Number::ZERO })
             }
+            Op::Marked(_, operands) => self.get(operands[0]).to_vec(),
             Op::Reshape(operand) => self.get(*operand).to_vec(),
             Op::Slice(whole, window) => {
                 self.positions(window, *whole, &node.ty.shape).map(|at| self.get(*whole)[at]).collect()

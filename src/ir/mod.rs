@@ -9,6 +9,7 @@ mod cost;
 mod exponent;
 mod function;
 mod interpret;
+mod notation;
 mod picture;
 mod print;
 mod verify;
@@ -17,6 +18,7 @@ pub(crate) use builder::Builder;
 pub use cost::{Cost, Step};
 pub(crate) use function::Function;
 
+use std::any::Any;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -94,6 +96,23 @@ pub(crate) enum Op {
     /// A loop. It has no value of its own; `Result` reads what it carries.
     Repeat(Repeat),
     Result(Value, usize),
+    /// Its first operand, with a note for differentiation. Any other operands may have any type.
+    Marked(Mark, Vec<Value>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Mark {
+    /// Its derivative is zero.
+    Stop,
+    /// An argument of the checkpoint with this number.
+    Enter(u64),
+    /// A result of it.
+    Leave(u64),
+    /// A result of a function with the user's own pullback. The other operands are that function's `inputs`
+    /// arguments, and then all its results.
+    Custom { rule: Shared<dyn Any + Send + Sync>, inputs: usize },
+    /// Where a recomputation starts, once the second operand is there. Only this mark outlasts differentiation.
+    After,
 }
 
 /// Where a slice lies. Its extents are those of the slice's own type.
@@ -245,6 +264,7 @@ impl Op {
                 .collect(),
             Self::Contract(factors) => factors.iter_mut().map(|factor| &mut factor.value).collect(),
             Self::Map(_, values)
+            | Self::Marked(_, values)
             | Self::Concatenate(values, _)
             | Self::Repeat(Repeat { operands: values, .. }) => values.iter_mut().collect(),
             Self::Slice(value, window) => [value].into_iter().chain(index(window)).collect(),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Factor, Op, Program, Term, Value, Window};
+use super::{Factor, Mark, Op, Program, Term, Value, Window};
 use crate::types::join;
 
 impl fmt::Display for Program {
@@ -40,6 +40,16 @@ impl Program {
                     join(labels.iter().copied().map(label), ","),
                     Factor::plain(*operand, self.ty(*operand).rank())
                 )
+            }
+            Op::Marked(mark, operands) => {
+                let name = match mark {
+                    Mark::Stop => "stop_gradient",
+                    Mark::Enter(_) => "enter_checkpoint",
+                    Mark::Leave(_) => "leave_checkpoint",
+                    Mark::Custom { .. } => "with_pullback",
+                    Mark::After => "recompute_from",
+                };
+                format!("{name} {}", join(operands, ", "))
             }
             Op::Reshape(operand) => format!("reshape {operand}"),
             Op::Slice(whole, window) => format!("slice {whole} {window}"),

@@ -24,7 +24,7 @@ impl Program {
         require(operands.iter().all(|operand| *operand < value), "operands come before their users")?;
         require((value.0 < self.inputs.len()) == (*op == Op::Input(value.0)), "inputs come first, in order")?;
         let fits = |operand: &Value| match (op, self.ty(*operand).dtype) {
-            (Op::Convert(_) | Op::Repeat(_) | Op::Result(..), _) => true,
+            (Op::Convert(_) | Op::Repeat(_) | Op::Result(..) | Op::Marked(..), _) => true,
             (Op::Slice(_, window) | Op::Insert(_, window), _)
                 if window.shift.is_some_and(|(_, i)| i == *operand) =>
             {
@@ -108,6 +108,9 @@ impl Program {
             }
             Op::Largest(_) => {
                 require(ty.rank() == 0 && ty.dtype.kind() == Kind::Real, "largest is a real scalar")
+            }
+            Op::Marked(..) => {
+                require(operands.first().is_some_and(|x| self.ty(*x) == ty), "a mark keeps the type")
             }
             Op::Repeat(repeat) => self.verify_repeat(repeat),
             Op::Result(repeat, k) => {

@@ -1,5 +1,6 @@
 //! The programs that were used last, so that a repeated call parses, plans and compiles nothing.
 
+use std::borrow::Cow;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -70,13 +71,27 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// A program that is loaded when it first runs, on the engine of that moment.
 pub(crate) struct Callable {
+    /// It may still be differentiated, so it has its marks and is not sliced.
     pub program: Program,
+    pub memory_limit: Option<u64>,
     executable: OnceLock<Executable>,
 }
 
 impl Callable {
     pub fn new(program: Program) -> Self {
-        Self { program, executable: OnceLock::new() }
+        Self { program, memory_limit: None, executable: OnceLock::new() }
+    }
+
+    pub fn with_limit(self, memory_limit: Option<u64>) -> Self {
+        Self { memory_limit, ..self }
+    }
+
+    /// The program as it runs.
+    pub fn finished(&self) -> Result<Cow<'_, Program>> {
+        match self.memory_limit {
+            Some(limit) => Ok(Cow::Owned(self.program.unmarked().within(limit as f64)?.into_owned())),
+            None => Ok(self.program.unmarked()),
+        }
     }
 
     /// The program for `key`. `build` runs without a lock, so that a slow search holds up no other thread.
@@ -98,7 +113,7 @@ impl Callable {
     #[inline]
     pub fn call(&self, operands: &[Operand]) -> Result<Results> {
         match Trace::innermost(operands) {
-            Some(trace) => trace.record(&self.program, operands),
+            Some(trace) => trace.record(self, operands),
             None => self.executable()?.call(operands),
         }
     }
@@ -107,7 +122,9 @@ impl Callable {
     pub fn executable(&self) -> Result<&Executable> {
         match self.executable.get() {
             Some(executable) => Ok(executable),
-            None => self.program.load(Engine::current()).map(|loaded| self.executable.get_or_init(|| loaded)),
+            None => {
+                self.finished()?.load(Engine::current()).map(|loaded| self.executable.get_or_init(|| loaded))
+            }
         }
     }
 }

@@ -55,7 +55,7 @@ impl Engine {
     }
 
     #[inline]
-    fn current() -> Self {
+    pub(crate) fn current() -> Self {
         CURRENT.get()
     }
 

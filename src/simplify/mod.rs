@@ -3,7 +3,9 @@
 mod rewrite;
 mod share;
 
-use crate::ir::Program;
+use std::borrow::Cow;
+
+use crate::ir::{Builder, Mark, Node, Op, Program, Value};
 
 impl Program {
     pub(crate) fn simplify(&self) -> Self {
@@ -13,5 +15,20 @@ impl Program {
         }
         // Rewriting asks whether a value has one user, which is known only once equal values are shared.
         rewrite::run(&share::run(self))
+    }
+
+    /// For a program that will not be differentiated: without the marks, and simplified across them.
+    pub(crate) fn unmarked(&self) -> Cow<'_, Self> {
+        let is_note = |op: &Op| matches!(op, Op::Marked(mark, _) if *mark != Mark::After);
+        if !self.nodes.iter().any(|node| is_note(&node.op)) {
+            return Cow::Borrowed(self);
+        }
+        let (mut builder, mut values) =
+            (Builder::like(self), Vec::from_iter((0..self.inputs.len()).map(Value)));
+        for Node { op, ty } in &self.nodes[values.len()..] {
+            let op = op.map_operands(|operand| values[operand.0]);
+            values.push(if is_note(&op) { op.operands()[0] } else { builder.push(op, ty.clone()) });
+        }
+        Cow::Owned(builder.finish_like(self, |value| values[value.0]).simplify())
     }
 }

@@ -74,7 +74,8 @@ impl Rewrite {
                 && rest.labels.len() == rank
                 && factors.iter().flat_map(|factor| &factor.labels).all(|label| *label < rank)
             {
-                let (divisor, x) = (Factor { value: quotient[1], ..own }, self.builder.sum(vec![rest.into()]));
+                let (divisor, x) =
+                    (Factor { value: quotient[1], ..own }, self.builder.sum(vec![rest.into()]));
                 let (axes, shape) = (self.builder.plain(x).labels, self.builder.ty(x).shape.clone());
                 let divisor = self.builder.embed(divisor, &axes, &shape);
                 let y = self.builder.sum(vec![divisor.into()]);

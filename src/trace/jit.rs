@@ -4,10 +4,10 @@ use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::{AsTree, Closure, Flat, Parts, Recording, Trace, Tree};
+use super::{AsTree, Closure, Flat, InPlace, Parts, Recording, Trace, Tree};
 use crate::ir::Value;
 use crate::runtime::{Cache, Key};
-use crate::{Module, Options, Program, Result, Target};
+use crate::{Module, Program, Result, Target};
 
 /// A function of up to eight references to [`Tree`]s or slices of them, which returns a `Result` of a tree.
 ///
@@ -45,6 +45,22 @@ macro_rules! functions {
                 self($a.borrow() $(, $b.borrow())*)
             }
         }
+
+        #[allow(unused_parens)]
+        impl<F, R: Tree + Clone, $A: ?Sized + ToOwned<Owned: Tree> $(, $B: ?Sized + ToOwned<Owned: Tree>)*> Function<(fn(&$A $(, &$B)*), R)> for InPlace<F, R>
+        where
+            F: Fn(&mut R, &$A $(, &$B)*) -> Result<()>,
+        {
+            type Inputs = ($A::Owned $(, $B::Owned)*);
+            type First = $A::Owned;
+            type Rest = ($($B::Owned),*);
+            type Output = R;
+
+            fn apply(&self, ($a $(, $b)*): &Self::Inputs) -> Result<R> {
+                let mut output = self.output.clone();
+                (self.function)(&mut output, $a.borrow() $(, $b.borrow())*).map(|()| output)
+            }
+        }
     )*};
 }
 
@@ -62,7 +78,7 @@ functions! {
 /// A function that is compiled for each signature that it is called with; see [`jit`].
 pub struct Jit<F, Signature> {
     function: F,
-    options: Options,
+    memory_limit: Option<u64>,
     /// Each with the lengths of the vectors in its result.
     traces: Cache<(Closure, Vec<usize>)>,
     signature: PhantomData<Signature>,
@@ -85,7 +101,7 @@ pub struct Jit<F, Signature> {
 /// # Ok::<(), tensorhlo::Error>(())
 /// ```
 pub fn jit<F: Function<S>, S>(function: F) -> Jit<F, S> {
-    Jit { function, options: Options::default(), traces: Cache::new(), signature: PhantomData }
+    Jit { function, memory_limit: None, traces: Cache::new(), signature: PhantomData }
 }
 
 /// The portable StableHLO of `function`, for arguments like these.
@@ -96,9 +112,9 @@ pub fn code_hlo<F: Function<S>, S>(function: F, arguments: impl AsTree<F::Inputs
 }
 
 impl<F: Function<S>, S> Jit<F, S> {
-    /// Computes in slices where intermediates would take more than `bytes`.
+    /// Computes in slices where intermediates would take more than `bytes`. So do its derivatives.
     pub fn memory_limit(self, bytes: u64) -> Self {
-        Self { options: Options { memory_limit: Some(bytes), ..self.options }, traces: Cache::new(), ..self }
+        Self { memory_limit: Some(bytes), traces: Cache::new(), ..self }
     }
 
     /// Calls the function with one argument, or with a tuple of them.
@@ -110,7 +126,7 @@ impl<F: Function<S>, S> Jit<F, S> {
 
     /// The program that [`Jit::call`] would run, to print or to plan.
     pub fn program(&self, arguments: impl AsTree<F::Inputs>) -> Result<Program> {
-        Ok(self.trace(&Flat::of(&arguments)?)?.0.callable.program.clone())
+        Ok(self.trace(&Flat::of(&arguments)?)?.0.callable.finished()?.into_owned())
     }
 
     fn trace(&self, arguments: &Flat) -> Result<Arc<(Closure, Vec<usize>)>> {
@@ -119,9 +135,10 @@ impl<F: Function<S>, S> Jit<F, S> {
             return Ok(found);
         }
         let mut recording = Recording::default();
+        recording.memory_limit = self.memory_limit;
         let parameters = recording.parameters(&arguments.leaves);
         let (results, lengths) = recording.apply(&self.function, &parameters, arguments)?;
-        let traced = Arc::new((recording.closure(&parameters, &results, &self.options)?, lengths));
+        let traced = Arc::new((recording.closure(&parameters, &results)?, lengths));
         // A stand-in from an enclosing trace is of no use to a later call.
         if traced.0.captured.iter().all(|tensor| tensor.traced().is_none()) {
             self.traces.put(&key, traced.clone());

@@ -126,7 +126,23 @@ impl From<Type> for OperandType {
     }
 }
 
+impl fmt::Display for OperandType {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Tensor(ty) => ty.fmt(f),
+            Self::Number(dtype) => dtype.fmt(f),
+        }
+    }
+}
+
 impl OperandType {
+    pub(crate) fn dtype(&self) -> DType {
+        match self {
+            Self::Tensor(ty) => ty.dtype,
+            Self::Number(dtype) => *dtype,
+        }
+    }
+
     pub(crate) fn shape(&self) -> &[usize] {
         match self {
             Self::Tensor(ty) => &ty.shape,

@@ -89,6 +89,38 @@ fn plan_slices_on_request_and_draws() {
 }
 
 #[test]
+fn derivatives() {
+    let (square, a) = ("s = α * A[i,j] * A[i,j]", "A=tests/data/column_major.npy");
+    let gradients = "s = 110.0\ngrad_α = 55.0\ngrad_A =\n[[0.0, 4.0, 8.0],\n [12.0, 16.0, 20.0]]\n";
+    assert_eq!(printed(&["run", square, "α=2", "--grad", a]), gradients);
+    assert_eq!(
+        printed(&["run", square, a, "α=2", "--grad=α", "--cotangent", "-3"]),
+        "s = 110.0\ngrad_α = -165.0\n"
+    );
+    let second =
+        printed(&["run", square, a, "α=2", "--grad=α", "--jvp=A", "tangent_A=tests/data/column_major.npy"]);
+    assert_eq!(second, "s = 110.0\ngrad_α = 55.0\njvp_s = 220.0\njvp_grad_α = 110.0\n");
+    assert_eq!(printed(&["run", "--einsum=,->", "3", "4", "--jvp=1"]), "result = 12.0\njvp_result = 3.0\n");
+    assert!(
+        printed(&["--einsum=ij,j->i", "f32[2,3]", "f32[3]", "--grad", "--cotangent", "f32[2]"])
+            .contains("(0, 1, cotangent_result)")
+    );
+    for command in ["plan", "bench"] {
+        assert!(
+            printed(&[command, "--json", "--grad", "--einsum=ij,j->i", "f32[2,3]", "f32[3]"])
+                .starts_with('{')
+        );
+    }
+    for (flags, cause) in [
+        (&["--grad=B"][..], "`B` is not an operand"),
+        (&["--grad", "--cotangent", "f64[2]"], "`cotangent_s` is f64[2], but `s` is f64[]"),
+        (&["--jvp", "tangent_α=1"], "`tangent_A` is missing"),
+    ] {
+        assert!(refused(&mut code_hlo(&[&[square, a, "α=2"], flags].concat()), 1).contains(cause), "{cause}");
+    }
+}
+
+#[test]
 fn bench() {
     let report: Value =
         serde_json::from_str(&printed(&["bench", "--json", "--einsum=ik,kj->ij", "c64[8,8]", "f64[8,8]"]))

@@ -1,6 +1,7 @@
 //! The tests of the public interface. They are one binary, because linking each would take longer than running it.
 
 mod cli;
+mod derivatives;
 mod einsum;
 mod errors;
 mod files;
@@ -9,6 +10,7 @@ mod kernels;
 mod lowering;
 mod macro_forms;
 mod notation;
+mod operators;
 mod order;
 mod pitfalls;
 mod plugin;

@@ -76,6 +76,12 @@ pub fn assert_close(actual: &[c128], expected: &[c128], tolerance: f64) {
     assert!(close, "{actual:?} is not {expected:?}");
 }
 
+/// `Re Σ conj(a)·b`, over all tensors.
+pub fn inner(a: &[Tensor], b: &[Tensor]) -> f64 {
+    assert!(a.iter().map(Tensor::ty).eq(b.iter().map(Tensor::ty)));
+    a.iter().flat_map(values).zip(b.iter().flat_map(values)).map(|(a, b)| (a.conj() * b).re).sum()
+}
+
 /// The name of each operation of the IR but the inputs.
 pub fn operations(program: &Program) -> String {
     let text = program.to_string();

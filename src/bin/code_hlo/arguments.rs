@@ -58,6 +58,15 @@ pub struct Flags {
     /// Carry exponents apart: each result X comes with X_log10, and stands for X * 10^X_log10
     #[arg(long)]
     pub split_exponent: bool,
+    /// Add the gradients grad_A, … for these operands [default: all]
+    #[arg(long, value_name = "A,B", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
+    pub grad: Option<Vec<String>>,
+    /// The cotangent for --grad: an .npy, an .npz with one for each result, or a type [default: all ones]
+    #[arg(long, value_name = "FILE", requires = "grad", allow_negative_numbers = true)]
+    pub cotangent: Option<String>,
+    /// Add the tangents jvp_C, … when these operands move along the operands tangent_A, … [default: all, along ones]
+    #[arg(long, value_name = "A,B", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
+    pub jvp: Option<Vec<String>>,
     /// Draw each network and its contraction tree
     #[arg(long, value_name = "FILE")]
     pub svg: Option<PathBuf>,
@@ -76,6 +85,7 @@ pub enum Emit {
     Stablehlo,
     Generic,
     Ir,
+    Notation,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -54,11 +54,12 @@ fn execute(job: &Job, out: &mut impl Write) -> Result<(), Failure> {
         (_, Some(path)) => Notation::read(path)?,
         _ => Notation::parse(&job.source)?,
     };
-    let mut operands = Operands::find(&job.operands, &notation, job.flags.einsum.is_some())?;
+    let mut operands = Operands::find(job, &notation)?;
     let mut options = Options::default();
     options.path = job.flags.path.clone().map(|path| path.0);
     (options.search_seconds, options.memory_limit) = (job.flags.search_seconds, job.flags.memory_limit);
     options.split_exponent = job.flags.split_exponent;
+    (options.grad, options.jvp) = (job.flags.grad.clone(), job.flags.jvp.clone());
     let types = operands.types()?;
     let types: Vec<_> = types.iter().map(|(name, ty)| (name.as_str(), ty.clone())).collect();
     let program = notation.program(&types, &options)?;
@@ -69,6 +70,7 @@ fn execute(job: &Job, out: &mut impl Write) -> Result<(), Failure> {
                 Emit::Stablehlo => write!(out, "{}", module()?)?,
                 Emit::Generic => write!(out, "{}", module()?.generic())?,
                 Emit::Ir => write!(out, "{program}")?,
+                Emit::Notation => write!(out, "{}", program.notation()?)?,
             }
         }
         Command::Plan => {

@@ -7,6 +7,7 @@ use tensorhlo::{
 };
 
 use crate::Failure;
+use crate::arguments::Job;
 
 /// The operands in the order given. Files are opened, but their data is read only on demand.
 #[derive(Default)]
@@ -28,12 +29,15 @@ pub enum Value {
 }
 
 impl Operands {
-    /// With `by_position`, operands have no names, and are called 0, 1, and so on.
-    pub fn find(words: &[String], notation: &Notation, by_position: bool) -> Result<Self, Failure> {
-        let mut operands = Self::default();
+    /// The operands of an einsum string have no names, and are called 0, 1, and so on.
+    pub fn find(job: &Job, notation: &Notation) -> Result<Self, Failure> {
+        let (mut operands, words, by_position) = (Self::default(), &job.operands, job.flags.einsum.is_some());
+        let is_tangent = |name: &str| job.flags.jvp.is_some() && name.starts_with("tangent_");
         // A file name may hold `=`, as in `beta=0.4.npz`.
         let named = |word: &'_ String| {
-            let pair = word.split_once('=').filter(|_| !by_position && !Path::new(word).is_file());
+            let pair = word
+                .split_once('=')
+                .filter(|_| (!by_position || is_tangent(word)) && !Path::new(word).is_file());
             pair.map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()))
         };
         let explicit: Vec<String> = words.iter().filter_map(|word| Some(named(word)?.0)).collect();
@@ -45,10 +49,10 @@ impl Operands {
                 }
                 None if has_extension(word, "npz") => {
                     let file = NumpyFile::open_npz(word)?;
-                    for name in file
-                        .names()
-                        .filter(|name| notation.takes(name) && !explicit.iter().any(|e| e == name))
-                    {
+                    for name in file.names().filter(|name| {
+                        (by_position || is_tangent(name) || notation.names(name))
+                            && !explicit.iter().any(|e| e == name)
+                    }) {
                         operands
                             .entries
                             .push((name.into(), Origin::Array(operands.files.len(), name.into())));
@@ -63,7 +67,25 @@ impl Operands {
             }
         }
         if by_position {
-            operands.entries.iter_mut().enumerate().for_each(|(i, (name, _))| *name = i.to_string());
+            operands
+                .entries
+                .iter_mut()
+                .filter(|(name, _)| !is_tangent(name))
+                .enumerate()
+                .for_each(|(i, (name, _))| *name = i.to_string());
+        }
+        if let Some(cotangent) = &job.flags.cotangent {
+            let results = notation.results();
+            if results.len() > 1 && !has_extension(cotangent, "npz") {
+                return Err(Failure::Usage(format!(
+                    "the program has {} results, so --cotangent must be an .npz",
+                    results.len()
+                )));
+            }
+            for result in results {
+                let origin = operands.origin(cotangent, result)?;
+                operands.entries.push((format!("cotangent_{result}"), origin));
+            }
         }
         Ok(operands)
     }

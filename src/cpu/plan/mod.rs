@@ -138,6 +138,7 @@ impl Planner<'_> {
                 self.emit(Operation::Largest, shape, &everywhere, &[self.views[operand].clone()]);
                 out
             }
+            Op::Marked(_, operands) => self.views[&operands[0]].clone(),
             Op::Embed(operand, labels) => self.embed(value, *operand, labels),
             Op::Reshape(operand) => {
                 let shape = &self.program.ty(*operand).shape;

@@ -1,0 +1,213 @@
+//! The forward rule of each operation.
+
+use std::collections::HashMap;
+
+use super::marks::Custom;
+use super::transpose::{self, Link};
+use crate::Result;
+use crate::ir::{Builder, Factor, Function, Mark, Node, Op, Scale, Term, Value};
+use crate::trace::Recording;
+use crate::types::{Kind, Number};
+
+pub(super) struct Jvp<'a> {
+    recording: &'a mut Recording,
+    tangents: HashMap<Value, Value>,
+    /// If the result is going to be transposed: the calls of functions whose pullback the user has given.
+    links: Option<&'a mut Vec<Link>>,
+    /// For each such call, the tangents of its outputs.
+    calls: HashMap<Custom, Vec<Option<Value>>>,
+}
+
+impl<'a> Jvp<'a> {
+    pub fn new(
+        recording: &'a mut Recording,
+        x: &[Value],
+        tangents: &[Value],
+        links: Option<&'a mut Vec<Link>>,
+    ) -> Self {
+        Self {
+            recording,
+            tangents: x.iter().copied().zip(tangents.iter().copied()).collect(),
+            links,
+            calls: HashMap::new(),
+        }
+    }
+
+    pub fn run(mut self, y: &[Value]) -> Result<Vec<Option<Value>>> {
+        for value in self.recording.builder.ancestors(y.iter().copied(), |_| false) {
+            let node = self.recording.builder.node(value).clone();
+            let moves = node.op.operands().iter().any(|operand| self.tangents.contains_key(operand));
+            if moves
+                && node.ty.dtype.kind() != Kind::Integer
+                && let Some(tangent) = self.node(value, &node)?
+            {
+                self.tangents.insert(value, tangent);
+            }
+        }
+        Ok(y.iter().map(|value| self.tangent(*value)).collect())
+    }
+
+    fn tangent(&self, value: Value) -> Option<Value> {
+        self.tangents.get(&value).copied()
+    }
+
+    fn node(&mut self, value: Value, Node { op, ty }: &Node) -> Result<Option<Value>> {
+        let (tangents, builder) = (&self.tangents, &mut self.recording.builder);
+        let of = |factor: &Factor| Some(Factor { value: *tangents.get(&factor.value)?, ..factor.clone() });
+        Ok(match op {
+            // Linear in all their operands together.
+            Op::Convert(_)
+            | Op::Trace(_)
+            | Op::Embed(..)
+            | Op::Reshape(_)
+            | Op::Slice(..)
+            | Op::Insert(..)
+            | Op::Concatenate(..) => {
+                let op = op.map_operands(|x| {
+                    tangents.get(&x).copied().unwrap_or_else(|| builder.filled_like(Number::ZERO, x))
+                });
+                Some(builder.push(op, ty.clone()))
+            }
+            Op::Add(terms) => {
+                let of_factor = |term: &Term| Some(Term { factor: of(&term.factor)?, ..*term });
+                let of_scale = |term: &Term| {
+                    let scale = Scale { value: *tangents.get(&term.scale?.value)?, strong_zero: false };
+                    Some(Term { scale: Some(scale), ..term.clone() })
+                };
+                Some(
+                    builder.sum(
+                        terms.iter().flat_map(|term| [of_factor(term), of_scale(term)]).flatten().collect(),
+                    ),
+                )
+            }
+            Op::Contract([a, b]) => {
+                let pairs = [of(a).map(|da| [da, b.clone()]), of(b).map(|db| [a.clone(), db])];
+                let parts = pairs.map(|pair| pair.map(|pair| builder.push(Op::Contract(pair), ty.clone())));
+                total(builder, parts)
+            }
+            Op::Map(function, operands) => {
+                let [x, y] = [operands[0], operands[operands.len() - 1]];
+                map(builder, *function, [x, y], value, [x, y].map(|operand| tangents.get(&operand).copied()))
+            }
+            Op::Marked(Mark::Stop, _) => None,
+            Op::Marked(Mark::Custom { .. }, operands) => {
+                let call = Custom::of(op);
+                let k = call.outputs.iter().position(|output| *output == operands[0]).unwrap_or_default();
+                if !self.calls.contains_key(&call) {
+                    let tangents = self.custom(&call)?;
+                    self.calls.insert(call.clone(), tangents);
+                }
+                // The rule covers the arguments. What the function captured is differentiated as usual.
+                let parts = [self.calls[&call][k], self.tangent(operands[0])];
+                total(&mut self.recording.builder, parts)
+            }
+            Op::Marked(_, operands) => self.tangent(operands[0]),
+            Op::Input(_) | Op::Constant(_) => None,
+            Op::Largest(_) | Op::Repeat(_) | Op::Result(..) => {
+                unreachable!("slices and exponents come after differentiation")
+            }
+        })
+    }
+
+    /// Only the transpose of this map is known.
+    fn custom(&mut self, call: &Custom) -> Result<Vec<Option<Value>>> {
+        let inputs: Vec<Option<Value>> = call.inputs.iter().map(|input| self.tangent(*input)).collect();
+        if inputs.iter().all(Option::is_none) {
+            return Ok(vec![None; call.outputs.len()]);
+        }
+        let unknowns = self.recording.unknowns_like(&call.outputs);
+        if let Some(links) = &mut self.links {
+            links.push(Link { call: call.clone(), inputs, outputs: unknowns.clone() });
+            return Ok(unknowns.into_iter().map(Some).collect());
+        }
+        // The transpose of the pullback is the pushforward.
+        let pulled = call.pull_back(self.recording, &unknowns)?;
+        let seeds: Vec<_> =
+            pulled.into_iter().zip(inputs).filter_map(|(pulled, tangent)| Some((pulled, tangent?))).collect();
+        transpose::run(self.recording, &unknowns, &seeds, &[])
+    }
+}
+
+fn total(builder: &mut Builder, parts: [Option<Value>; 2]) -> Option<Value> {
+    let parts = Vec::from_iter(parts.into_iter().flatten().map(|part| (Number::ONE, part)));
+    (!parts.is_empty()).then(|| builder.combine(&parts))
+}
+
+/// The tangent of `result = function(x, y)`.
+fn map(
+    b: &mut Builder,
+    function: Function,
+    [x, y]: [Value; 2],
+    result: Value,
+    [dx, dy]: [Option<Value>; 2],
+) -> Option<Value> {
+    let one = b.filled_like(Number::ONE, x);
+    let minus = |b: &mut Builder, x, y| b.combine(&[(Number::ONE, x), (-Number::ONE, y)]);
+    let times = |b: &mut Builder, number, x| b.combine(&[(number, x)]);
+    // `x`, with 1 for 0.
+    let nonzero = |b: &mut Builder, x: Value| {
+        let (one, sign) = (b.filled_like(Number::ONE, x), b.map(Function::Sign, &[x]));
+        let size = b.map(Function::Abs, &[sign]);
+        let size = b.convert(size, b.ty(x).dtype);
+        let rounded = b.map(Function::Sign, &[size]);
+        let is_zero = minus(b, one, rounded);
+        b.combine(&[(Number::ONE, x), (Number::ONE, is_zero)])
+    };
+    let slope = match function {
+        Function::Divide => {
+            let through_y =
+                dy.map(|dy| b.multiply(result, dy)).map(|product| times(b, -Number::ONE, product));
+            return total(b, [dx, through_y]).map(|numerator| b.map(Function::Divide, &[numerator, y]));
+        }
+        Function::Power => {
+            let through_x = dx.map(|dx| {
+                let exponent = nonzero(b, y);
+                let lower = minus(b, exponent, one);
+                let power = b.map(Function::Power, &[x, lower]);
+                let slope = b.multiply(y, power);
+                b.multiply(slope, dx)
+            });
+            let through_y = dy.map(|dy| {
+                let base = nonzero(b, x);
+                let log = b.map(Function::Log, &[base]);
+                let slope = b.multiply(result, log);
+                b.multiply(slope, dy)
+            });
+            return total(b, [through_x, through_y]);
+        }
+        Function::Sqrt => {
+            let twice = times(b, Number::Integer(2), result);
+            return Some(b.map(Function::Divide, &[dx?, twice]));
+        }
+        Function::Log => return Some(b.map(Function::Divide, &[dx?, x])),
+        Function::Imag => return Some(b.map(Function::Imag, &[dx?])),
+        Function::Sign if !b.ty(x).dtype.is_complex() => return None,
+        // Both split the tangent along and across `x`.
+        Function::Abs | Function::Sign => {
+            let (dtype, sign) = (b.ty(x).dtype, b.map(Function::Sign, &[x]));
+            let conj = b.conj(sign);
+            let turned = b.multiply(conj, dx?);
+            if function == Function::Abs {
+                return Some(b.convert(turned, dtype.real()));
+            }
+            let (across, size) = (b.map(Function::Imag, &[turned]), b.map(Function::Abs, &[x]));
+            let size = nonzero(b, size);
+            let angle = b.map(Function::Divide, &[across, size]);
+            let (angle, direction) =
+                (b.convert(angle, dtype), times(b, Number::Complex(crate::c128::I), sign));
+            return Some(b.multiply(direction, angle));
+        }
+        Function::Exp => result,
+        Function::Sin => b.map(Function::Cos, &[x]),
+        Function::Cos => {
+            let sin = b.map(Function::Sin, &[x]);
+            times(b, -Number::ONE, sin)
+        }
+        Function::Tanh => {
+            let square = b.multiply(result, result);
+            minus(b, one, square)
+        }
+        Function::Maximum => unreachable!("exponents come after differentiation"),
+    };
+    Some(b.multiply(slope, dx?))
+}

@@ -1,0 +1,61 @@
+//! Derivatives. The JVP rules make a linear program, and reverse mode transposes it.
+//!
+//! A *tangent* goes with the input of a function and is pushed forward; a *cotangent* goes with its output and is
+//! pulled back. Pulling back is the adjoint in the real inner product `Re Σ conj(a)·b`. A tangent or cotangent of
+//! `None` is zero, and costs nothing. All passes add nodes to the recording that holds the function itself.
+
+mod batch;
+mod jvp;
+mod marks;
+mod operators;
+mod prepared;
+mod problem;
+mod program;
+mod recompute;
+mod transpose;
+
+pub use marks::{checkpoint, stop_gradient, with_pullback};
+pub use operators::{
+    Constant, Context, gradient, hessian, hvp, jacobian, pullback, pushforward, value_and_gradient,
+};
+pub use prepared::{Prepared, SamePoint, prepare, prepare_same_point};
+pub(crate) use program::{COTANGENT, TANGENT};
+
+use self::jvp::Jvp;
+use crate::Result;
+use crate::ir::Value;
+use crate::trace::Recording;
+use crate::types::Number;
+
+impl Recording {
+    /// The tangents of `y`, given those of `x`.
+    fn push_forward(&mut self, x: &[Value], tangents: &[Value], y: &[Value]) -> Result<Vec<Value>> {
+        let results = Jvp::new(self, x, tangents, None).run(y)?;
+        Ok(self.or_zeros(results, y))
+    }
+
+    /// The cotangents of `x`, given those of `y`.
+    fn pull_back(&mut self, x: &[Value], y: &[Value], cotangents: &[Value]) -> Result<Vec<Value>> {
+        let (unknowns, mut links) = (self.unknowns_like(x), Vec::new());
+        let tangents = Jvp::new(self, x, &unknowns, Some(&mut links)).run(y)?;
+        let seeds: Vec<_> = tangents
+            .into_iter()
+            .zip(cotangents)
+            .filter_map(|(tangent, seed)| Some((tangent?, *seed)))
+            .collect();
+        let results = transpose::run(self, &unknowns, &seeds, &links)?;
+        Ok(self.or_zeros(results, x))
+    }
+
+    /// New inputs of the same types.
+    fn unknowns_like(&mut self, values: &[Value]) -> Vec<Value> {
+        values.iter().map(|value| self.builder.input("", self.builder.ty(*value).clone())).collect()
+    }
+
+    fn or_zeros(&mut self, values: Vec<Option<Value>>, like: &[Value]) -> Vec<Value> {
+        let written = |(value, like): (Option<Value>, &Value)| {
+            value.unwrap_or_else(|| self.builder.filled_like(Number::ZERO, *like))
+        };
+        values.into_iter().zip(like).map(written).collect()
+    }
+}

@@ -1,0 +1,147 @@
+//! What a trace has recorded, and the programs that are cut out of it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
+
+use crate::ir::{Builder, Op, Value};
+use crate::runtime::{Callable, Results};
+use crate::tensor::{AsOperand, Operand, Tensor};
+use crate::types::Type;
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub(crate) struct Recording {
+    pub builder: Builder,
+    /// The least of the limits that the recorded programs came with.
+    pub memory_limit: Option<u64>,
+    /// The values whose data is kept for good.
+    given: HashMap<Value, Tensor>,
+    /// The data of the values that the function held when it last asked for numbers.
+    latest: HashMap<Value, Tensor>,
+    held: Vec<(Value, Weak<()>)>,
+    /// By the address of each captured tensor.
+    captured: HashMap<usize, Value>,
+}
+
+/// A program, and the tensors that it takes after the parameters of the function that it was traced from.
+pub(crate) struct Closure {
+    pub callable: Callable,
+    pub captured: Vec<Tensor>,
+}
+
+impl Recording {
+    /// An input for each of `operands`.
+    pub fn parameters(&mut self, operands: &[Operand]) -> Vec<Value> {
+        let mut input = |(dtype, shape, _)| self.builder.input("", Type::new(dtype, shape));
+        operands.iter().map(|operand| input(operand.signature())).collect()
+    }
+
+    pub fn give(&mut self, value: Value, data: Tensor) {
+        self.given.insert(value, data);
+    }
+
+    /// `value` counts as held for as long as the token lives.
+    pub(super) fn hold(&mut self, value: Value) -> Arc<()> {
+        let token = Arc::new(());
+        self.held.push((value, Arc::downgrade(&token)));
+        token
+    }
+
+    /// A tensor from outside is an input, since XLA is slow to compile large constants, unless one number fills it.
+    pub(super) fn capture(&mut self, tensor: Tensor) -> Value {
+        if let Some(value) = self.captured.get(&tensor.address()) {
+            return *value;
+        }
+        if let Some(number) = tensor.uniform_value() {
+            return self.builder.constant(number, tensor.ty().clone());
+        }
+        let value = self.builder.input("", tensor.ty().clone());
+        self.captured.insert(tensor.address(), value);
+        self.give(value, tensor);
+        value
+    }
+
+    fn known(&self, value: Value) -> Option<&Tensor> {
+        self.given.get(&value).or(self.latest.get(&value))
+    }
+
+    /// The data of a held value. All the others are computed with it, so that an iteration which tests for
+    /// convergence goes on from here instead of starting again.
+    pub(super) fn data(&mut self, value: Value) -> Result<Tensor> {
+        if self.known(value).is_none() {
+            self.held.retain(|(_, token)| token.strong_count() > 0);
+            self.latest = self.evaluate(self.held.iter().map(|(value, _)| *value).collect())?;
+        }
+        Ok(self.known(value).expect("it is held").clone())
+    }
+
+    /// Computes and keeps all that `results` need and that does not depend on `unknowns`.
+    pub fn keep_all_but(&mut self, unknowns: &[Value], results: &[Value]) -> Result<()> {
+        let (mut open, mut needed) =
+            (HashSet::<Value>::from_iter(unknowns.iter().copied()), results.to_vec());
+        for value in self.builder.ancestors(results.iter().copied(), |value| self.known(value).is_some()) {
+            let operands = self.builder.node(value).op.operands();
+            if operands.iter().any(|operand| open.contains(operand)) {
+                open.insert(value);
+                needed.extend(operands);
+            }
+        }
+        needed.retain(|value| {
+            !open.contains(value) && !matches!(self.builder.node(*value).op, Op::Constant(_))
+        });
+        self.given.extend(self.evaluate(needed)?);
+        Ok(())
+    }
+
+    fn evaluate(&self, mut values: Vec<Value>) -> Result<HashMap<Value, Tensor>> {
+        values.sort_unstable();
+        values.dedup();
+        let (old, new): (Vec<Value>, Vec<Value>) =
+            values.into_iter().partition(|value| self.known(*value).is_some());
+        let computed = if new.is_empty() { Results::new() } else { self.closure(&[], &new)?.call(&[])? };
+        Ok(old
+            .into_iter()
+            .filter_map(|value| Some((value, self.known(value)?.clone())))
+            .chain(new.into_iter().zip(computed))
+            .collect())
+    }
+
+    /// The program from `parameters` to `results`. What it needs of the known values, it captures.
+    pub fn closure(&self, parameters: &[Value], results: &[Value]) -> Result<Closure> {
+        let is_parameter: HashSet<Value> = parameters.iter().copied().collect();
+        let mut captured = self.builder.ancestors(results.iter().copied(), |value| {
+            is_parameter.contains(&value) || self.known(value).is_some()
+        });
+        captured.retain(|value| !is_parameter.contains(value));
+        if captured
+            .iter()
+            .any(|value| matches!(self.builder.node(*value).op, Op::Input(_)) && self.known(*value).is_none())
+        {
+            return Err(Error::Argument(
+                "a traced tensor has no numbers: a function under `jit`, `prepare` or `code_hlo` is recorded once and \
+                 then replayed, so it cannot depend on the values of its arguments"
+                    .into(),
+            ));
+        }
+        let (values, captured): (Vec<Value>, Vec<Tensor>) =
+            captured.into_iter().filter_map(|value| Some((value, self.known(value)?.clone()))).unzip();
+        let named = |prefix: &str, values: &[Value]| {
+            Vec::from_iter(values.iter().enumerate().map(|(i, v)| (format!("{prefix}{i}"), *v)))
+        };
+        let program = self
+            .builder
+            .extract([named("x", parameters), named("captured", &values)].concat(), named("y", results));
+        Ok(Closure { callable: Callable::new(program.simplify()).with_limit(self.memory_limit), captured })
+    }
+}
+
+impl Closure {
+    pub fn call(&self, operands: &[Operand]) -> Result<Results> {
+        if self.captured.is_empty() {
+            return self.callable.call(operands);
+        }
+        let all =
+            operands.iter().map(AsOperand::as_operand).chain(self.captured.iter().map(AsOperand::as_operand));
+        self.callable.call(&all.collect::<Result<Vec<_>>>()?)
+    }
+}
