@@ -2,8 +2,6 @@
 
 use std::cmp::Reverse;
 
-use super::call::{Axis, simplify};
-use super::kernels::Matmul;
 use crate::types::{Dims, volume};
 
 /// Labels in the order in which they lie in memory, outermost first.
@@ -68,32 +66,3 @@ pub(super) fn for_result(
     Layout(layout)
 }
 
-/// For the result and the two operands: the layout to copy it through, unless it can be used as it lies.
-pub(super) fn for_matmul(strides: [&[usize]; 3], extents: &[usize]) -> [Option<Layout>; 3] {
-    let sizes = strides.map(|strides| size(strides, extents));
-    let mut choices: Vec<[bool; 3]> = (0..8).map(|bits| [0, 1, 2].map(|i| bits >> i & 1 == 1)).collect();
-    let copied = |choice: &[bool; 3]| (0..3).filter(|i| choice[*i]).map(|i| sizes[i]).sum::<f64>();
-    choices.sort_by(|a, b| copied(a).total_cmp(&copied(b)));
-    let layouts = |choice: [bool; 3]| {
-        // Two tensors must agree on the order of the labels they share; one that stays in place decides.
-        let group = |holders: [bool; 3]| {
-            let leader =
-                (0..3).filter(|i| holders[*i]).max_by_key(|i| (!choice[*i], sizes[*i] as u64)).unwrap_or(0);
-            Layout::of(strides[leader], (0..extents.len()).filter(|l| strides.map(|s| s[*l] != 0) == holders))
-                .0
-        };
-        [0, 1, 2].map(|tensor| {
-            let holders =
-                (0..8).rev().map(|bits| [0, 1, 2].map(|i| bits >> i & 1 == 1)).filter(|h| h[tensor]);
-            choice[tensor].then(|| Layout(holders.flat_map(group).collect()))
-        })
-    };
-    let suits = |layouts: &[Option<Layout>; 3]| {
-        let strides = [0, 1, 2]
-            .map(|i| layouts[i].as_ref().map_or(strides[i].into(), |layout| layout.strides(extents)));
-        let axis =
-            |label: usize| Axis { extent: extents[label], strides: strides.each_ref().map(|s| s[label]) };
-        Matmul::suits(&simplify(&Vec::from_iter((0..extents.len()).map(axis))))
-    };
-    choices.into_iter().map(layouts).find(suits).unwrap_or_default()
-}

@@ -1,7 +1,7 @@
 //! Conversions and functions, element by element.
 
 use super::threads::{self, Shared};
-use super::tiles::Tiles;
+use super::tiles::{self, Tiles};
 use crate::cpu::call::{Axis, Call, LHS, OUT, Operation, RHS};
 use crate::ir::Function;
 use crate::types::{DType, Element, Number, with_element};
@@ -12,7 +12,7 @@ const PIECE: usize = 4096;
 pub(super) struct Elementwise {
     rows: Tiles<Axis>,
     from: DType,
-    nanoseconds: f64,
+    cycles: f64,
 }
 
 /// The result and the operands, by [`OUT`], [`LHS`] and [`RHS`].
@@ -22,7 +22,7 @@ impl Elementwise {
     pub fn new(axes: &[Axis], from: DType) -> Self {
         let blocks = Vec::from_iter((0..axes.len()).map(|i| if i == 0 { PIECE } else { 1 }));
         let rows = Tiles::new(axes, &blocks, |tile| tile.first().copied().unwrap_or(Axis::SINGLE));
-        Self { rows, from, nanoseconds: axes.iter().map(|axis| axis.extent as f64).product() }
+        Self { rows, from, cycles: 2.0 * tiles::size(axes) as f64 }
     }
 
     /// # Safety
@@ -59,8 +59,8 @@ impl Elementwise {
     ) {
         // A function of one operand is given it twice.
         let (second, buffers) = (if call.operation.arity() == 2 { RHS } else { LHS }, Shared(buffers));
-        threads::split(self.rows.len(), self.nanoseconds, &|range| {
-            self.rows.visit(range, |at, row| {
+        threads::split(self.rows.len(), self.cycles, &|range| {
+            self.rows.iter(range).for_each(|(at, row)| {
                 let start = |b: usize| buffers.get()[b].cast::<F>().wrapping_add(call.offsets[b] + at[b]);
                 let out = buffers.get()[OUT].cast::<T>().cast_mut().wrapping_add(call.offsets[OUT] + at[OUT]);
                 let (x, y) = (start(LHS), start(second));
@@ -87,7 +87,7 @@ impl Elementwise {
 
     unsafe fn largest<F: Element>(&self, call: &Call, buffers: Buffers) -> Number {
         let mut largest = 0f64;
-        self.rows.visit(0..self.rows.len(), |at, row| {
+        self.rows.all().for_each(|(at, row)| {
             for i in 0..row.extent {
                 // SAFETY: `i` is an index of the loops.
                 let z = unsafe {

@@ -5,7 +5,9 @@
 mod copy;
 mod elementwise;
 mod loops;
+mod machine;
 mod matmul;
+mod method;
 mod progress;
 mod scalar;
 mod subnormals;
@@ -14,32 +16,28 @@ mod tiles;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use self::copy::Copy;
 use self::elementwise::Elementwise;
-use self::loops::Loops;
-pub(super) use self::matmul::Matmul;
+use self::method::Method;
 pub use self::progress::multiply_adds_done;
 use self::scalar::Scalar;
 use super::call::{Axis, Call, LHS, OUT, Operation, RHS, Scaling};
 use super::memory::Buffer;
 use crate::Error;
 use crate::pjrt::RawBuffer;
-use crate::types::{DType, Dims, Kind, row_major, with_element};
+use crate::types::{DType, Dims, row_major, with_element};
 
 /// A call whose method has been chosen, and whose loops are known to stay inside its buffers.
 pub(super) struct Kernel {
     call: Call,
-    method: Method,
+    work: Work,
     dtype: DType,
 }
 
-enum Method {
+enum Work {
     /// The result has no elements.
     Nothing,
     Elementwise(Elementwise),
-    Copy(Copy),
-    Matmul(Matmul),
-    Loops(Loops),
+    Sum(Method),
 }
 
 /// The buffers and scalars of one run of a kernel.
@@ -69,25 +67,13 @@ impl Kernel {
     /// `reads` and `write` give the element type and length of each buffer.
     pub fn new(call: &Call, reads: &[(DType, usize)], write: (DType, usize)) -> Result<Self, String> {
         let (dtype, axes) = (write.0, &call.axes[..]);
-        let method = match call.operation {
-            _ if axes.iter().any(|axis| axis.extent == 0) => Method::Nothing,
-            _ if !stays_inside(call, reads, write) => {
-                return Err(format!("{} does not fit its buffers", call.target()));
-            }
-            Operation::Convert | Operation::Map(_) | Operation::Largest => {
-                Method::Elementwise(Elementwise::new(axes, reads[0].0))
-            }
-            Operation::Permute if axes.iter().all(|axis| axis.strides[OUT] != 0) => {
-                Method::Copy(Copy::new(axes, dtype.size()))
-            }
-            Operation::Contract if dtype.kind() != Kind::Integer && Matmul::pays(axes) => {
-                Method::Matmul(Matmul::new(axes))
-            }
-            Operation::Permute | Operation::Contract => {
-                Method::Loops(Loops::new(axes, call.operation.arity()))
-            }
+        let work = match call.operation {
+            _ if axes.iter().any(|axis| axis.extent == 0) => Work::Nothing,
+            _ if !stays_inside(call, reads, write) => return Err(format!("{} does not fit its buffers", call.target())),
+            Operation::Convert | Operation::Map(_) | Operation::Largest => Work::Elementwise(Elementwise::new(axes, reads[0].0)),
+            Operation::Permute | Operation::Contract => Work::Sum(Method::new(axes, call.operation.arity(), dtype)),
         };
-        Ok(Self { call: call.clone(), method, dtype })
+        Ok(Self { call: call.clone(), work, dtype })
     }
 
     /// # Safety
@@ -96,17 +82,15 @@ impl Kernel {
     pub unsafe fn run(&self, reads: [*const u8; 3], write: *mut u8) {
         // SAFETY: passed on from the caller.
         unsafe {
-            match &self.method {
-                Method::Nothing => {}
-                Method::Elementwise(elementwise) => elementwise.run(&self.call, self.dtype, reads, write),
-                _ => {
-                    with_element!(self.dtype, T => self.run_as::<T>(reads.map(<*const u8>::cast), write.cast()))
-                }
+            match &self.work {
+                Work::Nothing => {}
+                Work::Elementwise(elementwise) => elementwise.run(&self.call, self.dtype, reads, write),
+                Work::Sum(method) => with_element!(self.dtype, T => self.run_as::<T>(method, reads.map(<*const u8>::cast), write.cast())),
             }
         }
     }
 
-    unsafe fn run_as<T: Scalar>(&self, reads: [*const T; 3], out: *mut T) {
+    unsafe fn run_as<T: Scalar>(&self, method: &Method, reads: [*const T; 3], out: *mut T) {
         let Call { operation, conj, coefficient, scaling, accumulate, mut offsets, shift, .. } = self.call;
         if let Some(shift) = shift {
             // SAFETY: the index is the last buffer, and has an element.
@@ -125,19 +109,27 @@ impl Kernel {
             Operands { out, lhs: reads[0], rhs: reads[1], conj, alpha, accumulate }.offset(offsets);
         // SAFETY: `stays_inside` has checked the loops against the buffers.
         unsafe {
-            match &self.method {
-                _ if vanishes && accumulate => {}
-                _ if vanishes => {
-                    let open = self.call.axes.iter().filter(|axis| axis.strides[OUT] != 0);
-                    let axes: Vec<Axis> =
-                        open.map(|axis| Axis { strides: [axis.strides[OUT], 0, 0], ..*axis }).collect();
-                    Copy::new(&axes, size_of::<T>()).run(Operands { lhs: &T::ZERO, ..operands });
-                }
-                Method::Copy(copy) => copy.run(operands),
-                Method::Matmul(matmul) => matmul.run(operands),
-                Method::Loops(loops) => loops.run(operands),
-                Method::Nothing | Method::Elementwise(_) => {}
+            if !vanishes {
+                method.run(operands);
+            } else if !accumulate {
+                let open = self.call.axes.iter().filter(|axis| axis.strides[OUT] != 0);
+                let axes: Vec<Axis> = open.map(|axis| Axis { strides: [axis.strides[OUT], 0, 0], ..*axis }).collect();
+                Method::new(&axes, 1, T::DTYPE).run(Operands { lhs: &T::ZERO, ..operands });
             }
+        }
+    }
+}
+
+/// Writes `α · value(i)` to, or adds it to, `len` elements of the result that lie side by side.
+#[inline(always)]
+unsafe fn store<T: Scalar>(Operands { out, alpha, accumulate, .. }: Operands<T>, len: usize, value: impl Fn(usize) -> T) {
+    // SAFETY: the caller vouches for the elements.
+    unsafe {
+        match (accumulate, alpha == T::ONE) {
+            (false, true) => (0..len).for_each(|i| *out.add(i) = value(i)),
+            (false, false) => (0..len).for_each(|i| *out.add(i) = alpha.times(value(i))),
+            (true, true) => (0..len).for_each(|i| *out.add(i) = (*out.add(i)).plus(value(i))),
+            (true, false) => (0..len).for_each(|i| *out.add(i) = (*out.add(i)).plus(alpha.times(value(i)))),
         }
     }
 }

@@ -1,56 +1,110 @@
-//! The kernels' threads. They are a pool of their own, so that nothing here touches the user's rayon pool.
+//! The kernels' threads.
+//!
+//! Many steps take less time than waking a sleeping thread, so these spin for a moment before they sleep, and a
+//! caller never waits for one that has not started. A general pool does neither.
 
+use std::any::Any;
 use std::ops::Range;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::{LazyLock, Mutex};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use smallvec::SmallVec;
 
 use super::subnormals;
 
-/// The work, in nanoseconds, that makes it worth waking one more thread.
-const WORK_PER_THREAD: f64 = 60_000.0;
+/// The work, in processor cycles, that makes one more thread worth its while.
+const CYCLES_PER_THREAD: f64 = 12_000.0;
+const SPIN: Duration = Duration::from_micros(200);
 
-/// `None` on one core, or if no thread can be started. The calling thread works too, so it has one less.
-static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-    let chosen = std::env::var("RAYON_NUM_THREADS")
-        .ok()
-        .and_then(|count| count.parse().ok())
-        .filter(|count| *count > 0);
-    let threads: usize =
-        chosen.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-    let builder = ThreadPoolBuilder::new()
-        .num_threads(threads - 1)
-        .thread_name(|i| format!("tensorhlo-{i}"))
-        .start_handler(|_| std::mem::forget(subnormals::keep()));
-    (threads > 1).then(|| builder.build().ok())?
+type Job<'a> = &'a (dyn Fn(usize) + Sync);
+
+/// The job that helpers may join, or null.
+static JOB: AtomicPtr<Job> = AtomicPtr::new(std::ptr::null_mut());
+/// Counts the jobs, so that a helper sees a new one.
+static POSTED: AtomicUsize = AtomicUsize::new(0);
+/// How many helpers may be looking at `JOB`.
+static INSIDE: AtomicUsize = AtomicUsize::new(0);
+
+static THREADS: LazyLock<usize> = LazyLock::new(|| {
+    let chosen = std::env::var("RAYON_NUM_THREADS").ok().and_then(|count| count.parse().ok()).filter(|count| *count > 0);
+    chosen.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
 });
 
-/// How many threads to use for about `nanoseconds` of work.
-pub(super) fn count(nanoseconds: f64) -> usize {
-    match (nanoseconds / WORK_PER_THREAD) as usize {
-        0 | 1 => 1,
-        worthwhile => worthwhile.min(1 + HELPERS.as_ref().map_or(0, ThreadPool::current_num_threads)),
+/// Whoever holds the lock may post jobs. The calling thread works too, so there is one helper less.
+static HELPERS: LazyLock<Mutex<Vec<Thread>>> = LazyLock::new(|| {
+    let start = |i| std::thread::Builder::new().name(format!("tensorhlo-{i}")).spawn(move || help(i));
+    Mutex::new((1..*THREADS).map_while(|i| Some(start(i).ok()?.thread().clone())).collect())
+});
+
+fn help(number: usize) {
+    let (_mode, mut seen) = (subnormals::keep(), 0);
+    loop {
+        let idle = Instant::now();
+        while POSTED.load(SeqCst) == seen {
+            if idle.elapsed() < SPIN { (0..16).for_each(|_| std::hint::spin_loop()) } else { std::thread::park() }
+        }
+        seen = POSTED.load(SeqCst);
+        INSIDE.fetch_add(1, SeqCst);
+        // SAFETY: the poster withdraws the job, and then waits until `INSIDE` is 0, before the job goes away.
+        if let Some(job) = unsafe { JOB.load(SeqCst).as_ref() } {
+            job(number);
+        }
+        INSIDE.fetch_sub(1, SeqCst);
     }
+}
+
+/// How many threads to use for about `cycles` of work.
+#[inline]
+pub(super) fn count(cycles: f64) -> usize {
+    if cycles < 2.0 * CYCLES_PER_THREAD { 1 } else { ((cycles / CYCLES_PER_THREAD) as usize).min(*THREADS) }
 }
 
 /// Calls `work` on ranges that together cover `0..tasks`.
 #[inline]
-pub(super) fn split(tasks: usize, nanoseconds: f64, work: &(dyn Fn(Range<usize>) + Sync)) {
-    let threads = count(nanoseconds).min(tasks);
-    let Some(helpers) = (threads > 1).then(|| HELPERS.as_ref()).flatten() else { return work(0..tasks) };
-    let (next, chunk) = (AtomicUsize::new(0), tasks.div_ceil(threads * 16));
-    let drain = || loop {
-        let start = next.fetch_add(chunk, Ordering::Relaxed);
-        if start >= tasks {
-            break;
+pub(super) fn split(tasks: usize, cycles: f64, work: &(dyn Fn(Range<usize>) + Sync)) {
+    match count(cycles).min(tasks) {
+        0 | 1 => work(0..tasks),
+        threads => share(tasks, threads, cycles, work),
+    }
+}
+
+fn share(tasks: usize, threads: usize, cycles: f64, work: &(dyn Fn(Range<usize>) + Sync)) {
+    /// A thread starts on its own part, whose data it may have in its cache from the step before.
+    #[repr(align(128))]
+    struct Part(AtomicUsize, usize);
+
+    // If another caller has the helpers, the cores are in use already.
+    let Ok(helpers) = HELPERS.try_lock() else { return work(0..tasks) };
+    let parts: SmallVec<[Part; 4]> = (0..threads).map(|i| Part((tasks * i / threads).into(), tasks * (i + 1) / threads)).collect();
+    let chunk = tasks.div_ceil(threads * (cycles / CYCLES_PER_THREAD / threads as f64).sqrt().clamp(1.0, 32.0) as usize);
+    let panic = Mutex::new(None::<Box<dyn Any + Send>>);
+    let drain = |number: usize| {
+        for Part(next, end) in parts.iter().cycle().skip(number).take(if number < threads { threads } else { 0 }) {
+            let claims = std::iter::repeat_with(|| next.fetch_add(chunk, Relaxed));
+            claims.take_while(|start| start < end).for_each(|start| work(start..(start + chunk).min(*end)));
         }
-        work(start..tasks.min(start + chunk));
     };
-    helpers.in_place_scope(|scope| {
-        (1..threads).for_each(|_| scope.spawn(|_| drain()));
-        drain();
-    });
+    let job: Job = &|number| {
+        if let (Err(cause), Ok(mut first)) = (catch_unwind(AssertUnwindSafe(|| drain(number))), panic.lock()) {
+            first.get_or_insert(cause);
+        }
+    };
+    JOB.store((&raw const job).cast_mut().cast(), SeqCst);
+    POSTED.fetch_add(1, SeqCst);
+    helpers.iter().take(threads - 1).for_each(Thread::unpark);
+    job(0);
+    JOB.store(std::ptr::null_mut(), SeqCst);
+    for waited in (0u64..).take_while(|_| INSIDE.load(SeqCst) > 0) {
+        if waited < 4096 { std::hint::spin_loop() } else { std::thread::yield_now() }
+    }
+    drop(helpers);
+    if let Ok(Some(cause)) = panic.into_inner() {
+        resume_unwind(cause);
+    }
 }
 
 /// Pointers that the threads of one kernel share.

@@ -10,6 +10,7 @@ use crate::cpu::call::Axis;
 pub(super) struct Tiles<S> {
     /// Innermost first.
     loops: Vec<Loop>,
+    len: usize,
     /// Indexed by the set of axes along which a box is the short one at the end.
     shapes: Vec<S>,
 }
@@ -47,39 +48,80 @@ impl<S> Tiles<S> {
             }
             prepare(&tile)
         };
-        Self { loops, shapes: (0..1 << uneven.len()).map(shape).collect() }
+        Self { len: loops.iter().map(|l| l.count).product(), loops, shapes: (0..1 << uneven.len()).map(shape).collect() }
     }
 
-    pub fn len(&self) -> usize {
-        self.loops.iter().map(|l| l.count).product()
-    }
-
-    /// Calls `visit` with the offsets and shape of each box in `range`.
     #[inline(always)]
-    pub fn visit(&self, range: Range<usize>, mut visit: impl FnMut([usize; 3], &S)) {
-        let (mut index, mut offsets, mut short) = (SmallVec::<[usize; 8]>::new(), [0; 3], 0);
-        let mut rest = range.start;
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The shape of the boxes that are not short.
+    pub fn full(&self) -> &S {
+        &self.shapes[0]
+    }
+
+    /// The offsets and shape of one box.
+    #[inline(always)]
+    pub fn get(&self, mut index: usize) -> ([usize; 3], &S) {
+        let (mut offsets, mut short) = ([0; 3], 0);
         for l in &self.loops {
             let i;
-            (i, rest) = if rest == 0 { (0, 0) } else { (rest % l.count, rest / l.count) };
-            index.push(i);
+            (i, index) = if index < l.count { (index, 0) } else { (index % l.count, index / l.count) };
             (0..3).for_each(|b| offsets[b] += i * l.strides[b]);
             short |= if i == l.count - 1 { l.short_end } else { 0 };
         }
-        for _ in range {
-            visit(offsets, &self.shapes[short]);
-            for (i, l) in index.iter_mut().zip(&self.loops) {
-                *i += 1;
-                if *i < l.count {
-                    (0..3).for_each(|b| offsets[b] += l.strides[b]);
-                    short |= if *i == l.count - 1 { l.short_end } else { 0 };
-                    break;
-                }
-                *i = 0;
-                (0..3).for_each(|b| offsets[b] -= (l.count - 1) * l.strides[b]);
-                short &= !l.short_end;
-            }
+        (offsets, &self.shapes[short])
+    }
+
+    /// The offsets and shape of each box in `range`.
+    #[inline(always)]
+    pub fn iter(&self, range: Range<usize>) -> Iter<'_, S> {
+        let mut iter = Iter { tiles: self, left: range.len(), index: SmallVec::new(), offsets: [0; 3], short: 0 };
+        let mut rest = range.start;
+        for l in &self.loops {
+            let i;
+            (i, rest) = if rest < l.count { (rest, 0) } else { (rest % l.count, rest / l.count) };
+            iter.index.push(i);
+            (0..3).for_each(|b| iter.offsets[b] += i * l.strides[b]);
+            iter.short |= if i == l.count - 1 { l.short_end } else { 0 };
         }
+        iter
+    }
+
+    #[inline(always)]
+    pub fn all(&self) -> Iter<'_, S> {
+        self.iter(0..self.len())
+    }
+}
+
+pub(super) struct Iter<'a, S> {
+    tiles: &'a Tiles<S>,
+    left: usize,
+    index: SmallVec<[usize; 8]>,
+    offsets: [usize; 3],
+    short: usize,
+}
+
+impl<'a, S> Iterator for Iter<'a, S> {
+    type Item = ([usize; 3], &'a S);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.left = self.left.checked_sub(1)?;
+        let item = (self.offsets, &self.tiles.shapes[self.short]);
+        for (i, l) in self.index.iter_mut().zip(&self.tiles.loops) {
+            *i += 1;
+            if *i < l.count {
+                (0..3).for_each(|b| self.offsets[b] += l.strides[b]);
+                self.short |= if *i == l.count - 1 { l.short_end } else { 0 };
+                break;
+            }
+            *i = 0;
+            (0..3).for_each(|b| self.offsets[b] -= (l.count - 1) * l.strides[b]);
+            self.short &= !l.short_end;
+        }
+        Some(item)
     }
 }
 
@@ -90,9 +132,51 @@ impl Tiles<()> {
     }
 }
 
+/// The number of indices.
+pub(super) fn size(axes: &[Axis]) -> usize {
+    axes.iter().map(|axis| axis.extent).product()
+}
+
+/// How many of the first indices of `axes` lie side by side in `buffer`.
+pub(super) fn run(axes: &[Axis], buffer: usize) -> usize {
+    let mut run = 1;
+    for axis in axes.iter().filter(|axis| axis.extent > 1) {
+        if axis.strides[buffer] != run {
+            break;
+        }
+        run *= axis.extent;
+    }
+    run
+}
+
+/// `axes`, from the innermost in `buffer` outwards. Those that it lacks come last.
+pub(super) fn sorted(axes: &[Axis], buffer: usize) -> Vec<Axis> {
+    let mut axes = axes.to_vec();
+    axes.sort_by_key(|axis| axis.strides[buffer].wrapping_sub(1));
+    axes
+}
+
+/// Enlarges `blocks`, first axes first, until a box has about `size` indices.
+pub(super) fn fill(axes: &[Axis], blocks: &mut [usize], size: usize) {
+    for (i, axis) in axes.iter().enumerate() {
+        let others = blocks.iter().product::<usize>() / blocks[i];
+        blocks[i] = blocks[i].max(even_block(axis.extent, size / others));
+        if blocks[i] < axis.extent {
+            break;
+        }
+    }
+}
+
+/// About `wanted`, such that the last block is not much shorter. Long blocks are whole cache lines.
+fn even_block(extent: usize, wanted: usize) -> usize {
+    let block = extent.div_ceil((extent + wanted / 2).checked_div(wanted).unwrap_or(extent).max(1));
+    if block >= 12 { block.next_multiple_of(if block >= 48 { 16 } else { 8 }).min(extent) } else { block }
+}
+
 /// The offsets of every index of `axes`, with the first axis moving fastest.
 pub(super) fn offsets(axes: &[Axis]) -> Vec<[usize; 3]> {
-    let mut offsets = vec![[0; 3]];
+    let mut offsets = Vec::with_capacity(size(axes));
+    offsets.push([0; 3]);
     for axis in axes {
         let inner = offsets.len();
         for i in 1..axis.extent {
@@ -108,11 +192,20 @@ pub(super) fn grow(axes: &[Axis], blocks: &mut [usize], buffer: usize, mut run: 
     let mut inner_first: Vec<usize> = (0..axes.len()).filter(|i| axes[*i].strides[buffer] != 0).collect();
     inner_first.sort_by_key(|i| axes[*i].strides[buffer]);
     for i in inner_first {
-        // A short leftover is better taken along than made a box of its own.
-        blocks[i] = if 2 * axes[i].extent <= 3 * run { axes[i].extent } else { blocks[i].max(run) };
+        blocks[i] = blocks[i].max(even_block(axes[i].extent, run));
         if blocks[i] < axes[i].extent {
             break;
         }
         run = run.div_ceil(blocks[i]);
     }
+}
+
+/// The offset of an element in each cache line that a box has in `buffer`.
+pub(super) fn lines(axes: &[Axis], buffer: usize, per_line: usize) -> Vec<usize> {
+    let mut axes = sorted(axes, buffer);
+    axes.retain(|axis| axis.strides[buffer] != 0 && axis.extent > 1);
+    let run = run(&axes, buffer);
+    axes.retain(|axis| axis.strides[buffer] >= run);
+    let along = (0..run).step_by(per_line).chain((!run.is_multiple_of(per_line)).then_some(run - 1));
+    offsets(&axes).into_iter().flat_map(|start| along.clone().map(move |at| start[buffer] + at)).collect()
 }

@@ -1,7 +1,7 @@
 //! `add`, `contract` and `trace`. A product that only feeds a sum is computed into it, with the term's scalars.
 
 use super::storage::View;
-use super::{Planner, Source};
+use super::Planner;
 use crate::cpu::call::{Call, Operation, Scaling};
 use crate::cpu::layout::{self, Layout};
 use crate::ir::{Factor, Node, Op, Term, Value};
@@ -100,10 +100,8 @@ impl<'a> Planner<'a> {
             strides: (0..extents.len()).map(|l| labels.get(l).map_or(0, |axis| out.strides[*axis])).collect(),
             ..*out
         };
-        self.scaled(term, accumulate, |planner| match operands.len() {
-            1 => planner.emit(Operation::Permute, extents, &out, &operands),
-            _ => planner.contraction(extents, &out, operands),
-        });
+        let operation = if operands.len() == 1 { Operation::Permute } else { Operation::Contract };
+        self.scaled(term, accumulate, |planner| planner.emit(operation, extents, &out, &operands));
         factors.iter().for_each(|factor| self.release(factor.value));
     }
 
@@ -122,26 +120,6 @@ impl<'a> Planner<'a> {
             call.scaling = if scale.strong_zero { Scaling::StrongZero } else { Scaling::Plain };
             self.release(scale.value);
         }
-    }
-
-    /// Rearranges what a matrix product cannot use in place. The call that writes `out` comes last.
-    fn contraction(
-        &mut self,
-        extents: &[usize],
-        out: &View,
-        mut operands: Vec<View>,
-    ) -> (&mut Call, &mut Vec<usize>) {
-        let [result, lhs, rhs] =
-            layout::for_matmul([&out.strides, &operands[0].strides, &operands[1].strides], extents);
-        for (operand, layout) in operands.iter_mut().zip([lhs, rhs]) {
-            if let Some(layout) = layout {
-                *operand = self.copy(operand, extents, &layout);
-            }
-        }
-        let Some(layout) = result else { return self.emit(Operation::Contract, extents, out, &operands) };
-        let product = self.slot(self.dtype(out), extents, &layout, Source::Computed);
-        self.emit(Operation::Contract, extents, &product, &operands);
-        self.emit(Operation::Permute, &layout.only(extents), out, &[product])
     }
 
     /// The axes of `value` that its first user sums over.
