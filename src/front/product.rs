@@ -8,7 +8,8 @@ use super::expression::{Legs, Lowering, Scaled};
 use super::statement::Result;
 use crate::ir::{Factor, Function, Product};
 use crate::order::{self, Network, Order, Partial};
-use crate::types::Number;
+use crate::slicing;
+use crate::types::{DType, Number};
 
 impl<'a> Lowering<'_, 'a> {
     pub fn product(&mut self, factors: &'a [Expr], open: &[Label]) -> Result<Scaled<'a>> {
@@ -67,7 +68,9 @@ impl<'a> Lowering<'_, 'a> {
             output: open.iter().map(|label| label.id).collect(),
             extents: (0..label_names.len()).map(|id| legs.get(&id).map_or(1, |leg| leg.extent)).collect(),
         };
-        let order = self.order(&network, legs)?;
+        let dtypes = Vec::from_iter(tensors.iter().map(|tensor| self.builder().ty(tensor.value).dtype));
+        let dtype = dtypes.into_iter().reduce(DType::promote).expect("a network has tensors");
+        let order = self.order(&network, legs, dtype)?;
         let mut partial = Partial::new(&network);
         for pair in &order {
             let made = partial.contract(*pair);
@@ -77,7 +80,7 @@ impl<'a> Lowering<'_, 'a> {
         Ok(tensors.swap_remove(tensors.len() - 1))
     }
 
-    fn order(&mut self, network: &Network, legs: &Legs) -> Result<Order> {
+    fn order(&mut self, network: &Network, legs: &Legs, dtype: DType) -> Result<Order> {
         let options = self.scope.options;
         if let Some(path) =
             options.path.as_ref().filter(|path| order::tensors_in(path) == network.tensors.len())
@@ -88,20 +91,23 @@ impl<'a> Lowering<'_, 'a> {
         if let Some(labels) = &self.statement.order {
             return Ok(by_labels(network, labels.iter().map(|label| label.id)));
         }
-        let found = order::search(network, options.search_seconds);
-        // Of equally cheap orders, the one that numbered labels ask for is the least surprising.
+        let cheapest = self.prefer_numbered(network, legs, order::search(network, options.search_seconds));
+        Ok(match options.memory_limit {
+            Some(limit) => slicing::reorder(network, cheapest, dtype, limit as f64, options.search_seconds),
+            None => cheapest,
+        })
+    }
+
+    /// Of equally cheap orders, the one that numbered labels ask for is the least surprising.
+    fn prefer_numbered(&self, network: &Network, legs: &Legs, found: Order) -> Order {
         let numbers: Option<Vec<(i64, LabelId)>> =
             legs.keys().map(|id| Some((self.statement.label_names[*id].parse().ok()?, *id))).collect();
-        let Some(mut numbers) = numbers.filter(|_| found.len() > 1) else { return Ok(found) };
+        let Some(mut numbers) = numbers.filter(|_| found.len() > 1) else { return found };
         numbers.sort_unstable();
         let written =
             by_labels(network, numbers.into_iter().filter(|(number, _)| *number > 0).map(|(_, id)| id));
         let cost = order::cost(network, &written);
-        Ok(if cost.is_finite() && cost <= order::cost(network, &found) * (1.0 + 1e-12) {
-            written
-        } else {
-            found
-        })
+        if cost.is_finite() && cost <= order::cost(network, &found) * (1.0 + 1e-12) { written } else { found }
     }
 
     /// A real factor becomes complex only where it meets a complex one.

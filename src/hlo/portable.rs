@@ -78,12 +78,11 @@ impl Lowering<'_> {
             }
             Op::Slice(whole, window) => {
                 let whole = self.in_order(*whole);
-                Labelled::plain(match window.shift {
-                    Some(_) => {
-                        let start = self.start(window, ty);
-                        self.block.dynamic_slice(&whole, &start, ty.clone())
-                    }
-                    None => self.block.slice(&whole, &window.start, &window.step, ty.clone()),
+                Labelled::plain(if window.shifts.is_empty() {
+                    self.block.slice(&whole, &window.start, &window.step, ty.clone())
+                } else {
+                    let start = self.start(window);
+                    self.block.dynamic_slice(&whole, &start, ty.clone())
                 })
             }
             Op::Insert([whole, part], _) if program.ty(*part).is_empty() => self.get(*whole),
@@ -218,12 +217,12 @@ impl Lowering<'_> {
 
     fn insert(&mut self, whole: Value, part: Value, window: &Window) -> Ssa {
         let (Node { op, ty }, part) = (self.program.node(whole), self.in_order(part));
-        if window.shift.is_none() && matches!(op, Op::Constant(zero) if zero.is(0)) {
+        if window.shifts.is_empty() && matches!(op, Op::Constant(zero) if zero.is(0)) {
             return self.block.pad(&part, &window.start, &window.step, &ty.shape);
         }
         let whole = self.in_order(whole);
         if window.step.iter().all(|step| *step == 1) {
-            let start = self.start(window, &part.ty);
+            let start = self.start(window);
             return self.block.dynamic_update_slice(&whole, &part, &start);
         }
         let [ones, zeros] = [(Number::ONE, &part), (Number::ZERO, &whole)]
@@ -234,17 +233,20 @@ impl Lowering<'_> {
         self.block.select(&is_outside, &whole, &padded)
     }
 
-    /// Where a window of type `part` starts on each axis.
-    fn start(&mut self, window: &Window, part: &Type) -> Vec<Ssa> {
+    /// Where a window starts on each axis.
+    fn start(&mut self, window: &Window) -> Vec<Ssa> {
         let mut start = Vec::new();
-        for axis in 0..part.rank() {
-            start.push(match window.shift.filter(|(moving, _)| *moving == axis) {
-                Some((_, index)) => {
-                    let index = self.in_order(index);
-                    self.times(index, Number::Integer(part.shape[axis] as i64))
-                }
-                None => self.block.index(window.start[axis]),
-            });
+        for (axis, &first) in window.start.iter().enumerate() {
+            let mut sum = (first > 0).then(|| self.block.index(first));
+            for shift in window.shifts.iter().filter(|shift| shift.axis == axis) {
+                let index = self.in_order(shift.index);
+                let term = self.times(index, Number::Integer(shift.stride as i64));
+                sum = Some(match sum {
+                    Some(sum) => self.block.elementwise("add", &[&sum, &term]),
+                    None => term,
+                });
+            }
+            start.push(sum.unwrap_or_else(|| self.block.index(0)));
         }
         start
     }

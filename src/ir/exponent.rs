@@ -113,7 +113,7 @@ impl Pass {
             let mantissa = body.0.input(name, self.0.ty(operand.mantissa).clone());
             inputs.push(Split {
                 mantissa,
-                exponent: body.0.input(&format!("{name}_log10"), Type::new(DType::F64, &[])),
+                exponent: body.0.input(&format!("{name}_log10"), self.0.ty(operand.exponent).clone()),
             });
         }
         let both = |split: &Split| [split.mantissa, split.exponent];

@@ -106,8 +106,8 @@ impl Interpreter<'_> {
     /// Where in `whole` each element of a slice of shape `part` lies.
     fn positions(&self, window: &Window, whole: Value, part: &[usize]) -> impl Iterator<Item = usize> {
         let mut start = window.start.clone();
-        if let Some((axis, index)) = window.shift {
-            start[axis] += self.get(index)[0].integer() as usize * part[axis];
+        for shift in &window.shifts {
+            start[shift.axis] += self.get(shift.index)[0].integer() as usize * shift.stride;
         }
         indices(part).map(move |at| {
             position((0..at.len()).map(|axis| start[axis] + at[axis] * window.step[axis]), self.shape(whole))

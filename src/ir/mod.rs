@@ -101,8 +101,17 @@ pub(crate) enum Op {
 pub(crate) struct Window {
     pub start: Dims,
     pub step: Dims,
-    /// An axis and an `i64` scalar. The window moves along that axis by so many times its own extent.
-    pub shift: Option<(usize, Value)>,
+    /// They add up, also where several are along one axis.
+    pub shifts: Vec<Shift>,
+}
+
+/// Moves a window along `axis` by `index` times `stride` elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shift {
+    pub axis: usize,
+    pub stride: usize,
+    /// An `i64` scalar.
+    pub index: Value,
 }
 
 /// Runs `body` `count` times. It takes the round as an `i64` and then `operands`; its results take the place
@@ -147,7 +156,7 @@ pub(crate) struct Scale {
 impl Window {
     /// Neighbouring elements, from `start` on.
     pub fn at(start: Dims) -> Self {
-        Self { step: Dims::from_elem(1, start.len()), start, shift: None }
+        Self { step: Dims::from_elem(1, start.len()), start, shifts: Vec::new() }
     }
 }
 
@@ -228,8 +237,8 @@ impl Op {
     }
 
     pub fn operands_mut(&mut self) -> Vec<&mut Value> {
-        fn index(window: &mut Window) -> Option<&mut Value> {
-            window.shift.as_mut().map(|(_, index)| index)
+        fn indices(window: &mut Window) -> impl Iterator<Item = &mut Value> {
+            window.shifts.iter_mut().map(|shift| &mut shift.index)
         }
         match self {
             Self::Input(_) | Self::Constant(_) => Vec::new(),
@@ -247,8 +256,8 @@ impl Op {
             Self::Map(_, values)
             | Self::Concatenate(values, _)
             | Self::Repeat(Repeat { operands: values, .. }) => values.iter_mut().collect(),
-            Self::Slice(value, window) => [value].into_iter().chain(index(window)).collect(),
-            Self::Insert(values, window) => values.iter_mut().chain(index(window)).collect(),
+            Self::Slice(value, window) => [value].into_iter().chain(indices(window)).collect(),
+            Self::Insert(values, window) => values.iter_mut().chain(indices(window)).collect(),
         }
     }
 

@@ -56,11 +56,16 @@ impl Program {
 
 impl fmt::Display for Window {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.shift {
-            Some((axis, index)) => write!(f, "at block {index} of axis {axis}"),
-            None if self.step.iter().all(|step| *step == 1) => write!(f, "at {:?}", self.start),
-            None => write!(f, "at {:?} by {:?}", self.start, self.step),
-        }
+        let start = self.start.iter().enumerate().map(|(axis, start)| {
+            let shifts = self.shifts.iter().filter(|shift| shift.axis == axis);
+            let mut terms = Vec::from_iter(shifts.map(|shift| format!("{} * {}", shift.stride, shift.index)));
+            if *start > 0 || terms.is_empty() {
+                terms.push(start.to_string());
+            }
+            terms.join(" + ")
+        });
+        write!(f, "at [{}]", join(start, ", "))?;
+        if self.step.iter().all(|step| *step == 1) { Ok(()) } else { write!(f, " by {:?}", self.step) }
     }
 }
 

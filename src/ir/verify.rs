@@ -1,6 +1,6 @@
 //! The type rule of each operation.
 
-use super::{Factor, Function, Node, Op, Program, Repeat, Value, Window};
+use super::{Factor, Function, Node, Op, Program, Repeat, Shift, Value, Window};
 use crate::types::{DType, Kind, Type, volume};
 
 type Check = Result<(), &'static str>;
@@ -26,7 +26,7 @@ impl Program {
         let fits = |operand: &Value| match (op, self.ty(*operand).dtype) {
             (Op::Convert(_) | Op::Repeat(_) | Op::Result(..), _) => true,
             (Op::Slice(_, window) | Op::Insert(_, window), _)
-                if window.shift.is_some_and(|(_, i)| i == *operand) =>
+                if window.shifts.iter().any(|shift| shift.index == *operand) =>
             {
                 true
             }
@@ -121,7 +121,7 @@ impl Program {
     }
 
     fn verify_window(&self, window: &Window, whole: &Type, part: &Type) -> Check {
-        let Window { start, step, shift } = window;
+        let Window { start, step, shifts } = window;
         require(
             [start.len(), step.len(), part.rank()] == [whole.rank(); 3],
             "a window has the rank of its tensor",
@@ -131,12 +131,13 @@ impl Program {
                 && (part.is_empty() || start[axis] + (part.shape[axis] - 1) * step[axis] < whole.shape[axis])
         };
         require((0..whole.rank()).all(inside), "a window lies inside its tensor")?;
-        let moves = |(axis, index): (usize, Value)| {
+        let moves = |&Shift { axis, stride, index }: &Shift| {
             *self.ty(index) == Type::new(DType::I64, &[])
-                && start.get(axis) == Some(&0)
+                && axis < whole.rank()
+                && stride > 0
                 && step.iter().all(|step| *step == 1)
         };
-        require(shift.is_none_or(moves), "a moving window is a block, and its index an i64")
+        require(shifts.iter().all(moves), "a moving window is a block, and its index an i64")
     }
 
     fn verify_repeat(&self, repeat: &Repeat) -> Check {

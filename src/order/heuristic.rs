@@ -39,8 +39,7 @@ pub(super) fn search(network: &Network, seconds: Option<f64>) -> Order {
     // Each round is much longer than all before it. The short ones find out what the contraction costs, which
     // decides the default effort and which steps are too cheap to matter.
     loop {
-        let default = (best.cost().exp2() / MULTIPLY_ADDS_PER_SECOND).clamp(MIN_SECONDS, MAX_SECONDS);
-        let left = ((seconds.unwrap_or(default) * WORK_PER_SECOND) as Work).saturating_sub(spent);
+        let left = effort(best.cost(), seconds).saturating_sub(spent);
         if left <= spent / 2 {
             return best.order();
         }
@@ -52,6 +51,12 @@ pub(super) fn search(network: &Network, seconds: Option<f64>) -> Order {
         let (tree, work) = round(network, best, budget, &mut rng);
         (best, spent) = (tree, spent + work.max(budget));
     }
+}
+
+/// The work to spend on a contraction that costs `cost` bits.
+pub(super) fn effort(cost: f64, seconds: Option<f64>) -> Work {
+    let default = (cost.exp2() / MULTIPLY_ADDS_PER_SECOND).clamp(MIN_SECONDS, MAX_SECONDS);
+    (seconds.unwrap_or(default) * WORK_PER_SECOND) as Work
 }
 
 /// Races trees for the simplified network, then polishes the winner and `best` on the whole one.
@@ -129,7 +134,7 @@ fn heat(
 
 /// The best of several random trees of one kind. The kinds are kept apart because a raw sweep and a raw
 /// greedy tree gain very differently from annealing.
-fn start(network: &Network, index: usize, budget: Work, rng: &mut Rng) -> Tree {
+pub(super) fn start(network: &Network, index: usize, budget: Work, rng: &mut Rng) -> Tree {
     let mut work = 0;
     let mut draw = |work: &mut Work| {
         let order = match index % 2 {

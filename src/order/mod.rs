@@ -5,6 +5,7 @@
 mod anneal;
 mod bits;
 mod exact;
+mod fit;
 mod greedy;
 mod heuristic;
 mod path;
@@ -17,6 +18,7 @@ mod sweep;
 mod tests;
 mod tree;
 
+pub(crate) use fit::fit;
 pub(crate) use path::{follow, tensors_in, to_path};
 
 /// Products of up to this many tensors get the cheapest order there is.

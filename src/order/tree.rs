@@ -63,6 +63,11 @@ impl Tree {
         bits::sum(self.steps().map(|node| self.nodes[node].cost))
     }
 
+    /// In bits.
+    pub fn size(&self, node: usize) -> f64 {
+        self.nodes[node].legs.iter().map(|leg| self.bits[leg.label as usize]).sum()
+    }
+
     pub fn order(&self) -> Order {
         order_below(self.root(), self.steps().start, |node| self.nodes[node].children)
     }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexMap;
 
-use super::region::labelled;
-use crate::ir::{Builder, Node, Op, Program, Value, Window};
+use super::region::{labelled, source};
+use super::scope::{Scope, Sink};
+use crate::ir::{Builder, Node, Op, Program, Shift, Value, Window};
 use crate::types::{DType, Dims, Number, Type};
 
 /// One label, cut into `count` equal blocks.
@@ -35,13 +36,10 @@ impl State {
 }
 
 impl Cut {
-    /// `refine` is applied to the loop's body.
-    pub fn apply(&self, program: &Program, refine: &dyn Fn(Program) -> Program) -> Program {
-        let (body, fixed) = self.body(program);
-        let mut body = Some(refine(body));
-        let mut builder = Builder::like(program);
-        let mut new: HashMap<Value, Value> =
-            (0..program.inputs.len()).map(|i| (Value(i), Value(i))).collect();
+    /// Puts a loop in place of the roots, and slices its body.
+    pub fn apply(&self, scope: &mut Scope) {
+        let program = &scope.program;
+        let (mut body, fixed) = self.body(scope);
         // The loop can run once its operands are there, and whatever needs a root must wait for it.
         let mut waits = vec![false; program.nodes.len()];
         for (value, node) in program.values() {
@@ -49,35 +47,60 @@ impl Cut {
                 self.roots.contains(&value) || node.op.operands().iter().any(|operand| waits[operand.0]);
         }
         let start = fixed.iter().map(|value| value.0 + 1).chain([self.roots[0].0]).max().unwrap_or_default();
-        let (before, after): (Vec<_>, Vec<_>) =
-            program.values().skip(program.inputs.len()).partition(|(v, _)| v.0 < start && !waits[v.0]);
-        for nodes in [before, after] {
-            for (value, Node { op, ty }) in nodes.into_iter().filter(|(value, _)| !self.roots.contains(value))
-            {
-                let copy = builder.push(op.map_operands(|operand| new[&operand]), ty.clone());
-                new.insert(value, copy);
+        let is_before = |value: Value| value.0 < start && !waits[value.0];
+        body.room -= self.held(scope, &fixed, is_before);
+
+        let mut builder = Builder::like(program);
+        let mut new = Vec::from_iter((0..program.nodes.len()).map(Value));
+        let others = program.values().skip(program.inputs.len()).filter(|(v, _)| !self.roots.contains(v));
+        let (before, after): (Vec<_>, Vec<_>) = others.partition(|(value, _)| is_before(*value));
+        let copy = |builder: &mut Builder, new: &mut [Value], nodes: Vec<(Value, &Node)>| {
+            for (value, Node { op, ty }) in nodes {
+                new[value.0] = builder.push(op.map_operands(|operand| new[operand.0]), ty.clone());
             }
-            if let Some(body) = body.take() {
-                let zeros: Vec<Value> = self
-                    .roots
-                    .iter()
-                    .map(|root| builder.constant(Number::ZERO, program.ty(*root).clone()))
-                    .collect();
-                let operands = fixed.iter().map(|value| new[value]).chain(zeros).collect();
-                let repeat = builder.repeat(self.count, body, operands);
-                for (k, root) in self.roots.iter().enumerate() {
-                    new.insert(*root, builder.push(Op::Result(repeat, k), program.ty(*root).clone()));
-                }
-            }
+        };
+        copy(&mut builder, &mut new, before);
+        let first = |root: &Value| match scope.sink(*root) {
+            Some(sink) => sink.sum,
+            None => builder.constant(Number::ZERO, program.ty(*root).clone()),
+        };
+        let sums = Vec::from_iter(self.roots.iter().map(first));
+        let operands = fixed.iter().map(|value| new[value.0]).chain(sums.iter().copied()).collect();
+        let repeat = builder.repeat(self.count, body.slice(), operands);
+        for (k, (root, sum)) in self.roots.iter().zip(sums).enumerate() {
+            new[root.0] = builder.push(Op::Result(repeat, k), builder.ty(sum).clone());
         }
-        builder.finish_like(program, |value| new[&value])
+        copy(&mut builder, &mut new, after);
+
+        let is_written = |value: Value| self.roots.contains(&value) && scope.sink(value).is_some();
+        let sinks = program.outputs.iter().zip(&scope.sinks);
+        scope.sinks = sinks.map(|((_, value), sink)| sink.clone().filter(|_| !is_written(*value))).collect();
+        scope.program = builder.finish_like(program, |value| new[value.0]);
+    }
+
+    /// The bytes that are kept while the loop runs. Large values are left out, since later cuts remove them.
+    fn held(&self, scope: &Scope, fixed: &[Value], is_before: impl Fn(Value) -> bool) -> f64 {
+        let (program, users) = (&scope.program, scope.program.users());
+        let is_needed_later = |value: Value| {
+            program.ty(value).bytes() <= scope.keep
+                && source(program, value).is_none()
+                && users[value.0].iter().any(|user| !is_before(*user))
+        };
+        let is_held = |value: &Value| {
+            self.roots.contains(value)
+                || fixed.contains(value)
+                || is_before(*value) && is_needed_later(*value)
+        };
+        (0..program.nodes.len()).map(Value).filter(is_held).map(|value| program.stored_bytes(value)).sum()
     }
 
     /// The body, and the values from outside that it reads.
-    fn body(&self, program: &Program) -> (Program, Vec<Value>) {
-        let mut builder = Builder::default();
-        let round = builder.input("round", Type::new(DType::I64, &[]));
-        let (mut inside, mut outside) = (HashMap::<Value, Value>::new(), IndexMap::<Value, Value>::new());
+    fn body(&self, scope: &Scope) -> (Scope, Vec<Value>) {
+        let program = &scope.program;
+        let mut body =
+            Body { scope, count: self.count, builder: Builder::default(), outside: IndexMap::new() };
+        body.builder.input("round", Type::new(DType::I64, &[]));
+        let mut inside = HashMap::<Value, Value>::new();
         for (&value, &state) in &self.states {
             let node = program.node(value);
             let cut = if let State::Cut(label) = state { Some(label) } else { None };
@@ -85,59 +108,96 @@ impl Cut {
             let op = node.op.map_operands(|operand| {
                 // A scale is the one operand that is not a factor, and has no axes.
                 let labels = factors.next_if(|factor| factor.value == operand).map(|factor| factor.labels);
-                inside.get(&operand).copied().unwrap_or_else(|| {
-                    let Node { op, ty } = program.node(operand);
-                    let whole = match op {
-                        Op::Constant(number) => builder.constant(*number, ty.clone()),
-                        _ => *outside
-                            .entry(operand)
-                            .or_insert_with(|| builder.input(&name(program, operand), ty.clone())),
-                    };
-                    let axes =
-                        labels.into_iter().flatten().enumerate().filter(|(_, label)| Some(*label) == cut);
-                    axes.fold(whole, |tensor, (axis, _)| self.block(&mut builder, tensor, axis, round))
-                })
+                let axes = labels.into_iter().flatten().enumerate().filter(|(_, label)| Some(*label) == cut);
+                inside
+                    .get(&operand)
+                    .copied()
+                    .unwrap_or_else(|| body.block(operand, axes.map(|(axis, _)| axis)))
             });
             let mut ty = node.ty.clone();
             if let Some(extent) = cut.and_then(|label| ty.shape.get_mut(label)) {
                 *extent /= self.count;
             }
-            inside.insert(value, builder.push(op, ty));
+            inside.insert(value, body.builder.push(op, ty));
         }
-        let mut outputs = Vec::new();
-        for root in &self.roots {
-            let ty = program.ty(*root);
-            let sum = builder.input(&format!("sum{}", root.0), ty.clone());
-            let next = match self.states[root] {
+        // The carried values must be the last inputs, so the indices of their windows come first.
+        let windows = Vec::from_iter(self.roots.iter().map(|root| match scope.sink(*root) {
+            Some(sink) => body.window(&sink.window),
+            None => origin(program.ty(*root)),
+        }));
+        let Body { mut builder, outside, .. } = body;
+        let (mut outputs, mut sinks) = (Vec::new(), Vec::new());
+        for (&root, mut window) in self.roots.iter().zip(windows) {
+            let (outer, ty, name) = (scope.sink(root), program.ty(root), format!("sum{}", root.0));
+            builder.input(&name, outer.map_or(ty, |sink| program.ty(sink.sum)).clone());
+            match self.states[&root] {
                 State::Cut(axis) if axis < ty.rank() => {
-                    builder.push(Op::Insert([sum, inside[root]], window(ty.rank(), axis, round)), ty.clone())
+                    window.shifts.push(Shift { axis, stride: ty.shape[axis] / self.count, index: ROUND })
                 }
-                _ => builder.combine(&[(Number::ONE, sum), (Number::ONE, inside[root])]),
-            };
-            outputs.push((format!("sum{}", root.0), next));
+                _ => {}
+            }
+            let adds = self.states[&root].is_partial(ty.rank()) || outer.is_some_and(|sink| sink.adds);
+            sinks.push(Some(Sink { sum: Value(1 + outside.len() + sinks.len()), window, adds }));
+            outputs.push((name, inside[&root]));
         }
-        (builder.finish(outputs), outside.into_keys().collect())
-    }
-
-    fn block(&self, builder: &mut Builder, tensor: Value, axis: usize, round: Value) -> Value {
-        let mut ty = builder.ty(tensor).clone();
-        ty.shape[axis] /= self.count;
-        match builder.node(tensor).op {
-            Op::Constant(number) => builder.constant(number, ty),
-            _ => builder.push(Op::Slice(tensor, window(ty.rank(), axis, round)), ty),
+        // Finishing moves the inputs to the front.
+        for shift in sinks.iter_mut().flatten().flat_map(|sink| &mut sink.window.shifts) {
+            shift.index =
+                Value(outside.values().position(|input| *input == shift.index).map_or(0, |i| 1 + i));
         }
+        let runs = scope.runs * self.count as f64;
+        (Scope { program: builder.finish(outputs), sinks, runs, ..*scope }, outside.into_keys().collect())
     }
 }
 
-fn window(rank: usize, axis: usize, round: Value) -> Window {
-    Window { shift: Some((axis, round)), ..Window::at(Dims::from_elem(0, rank)) }
+/// The first input of every body.
+const ROUND: Value = Value(0);
+
+/// A body under construction.
+struct Body<'a> {
+    scope: &'a Scope,
+    count: usize,
+    builder: Builder,
+    /// The input that stands for each value from outside.
+    outside: IndexMap<Value, Value>,
+}
+
+impl Body<'_> {
+    fn import(&mut self, value: Value) -> Value {
+        let program = &self.scope.program;
+        let input = || self.builder.input(&name(program, value), program.ty(value).clone());
+        *self.outside.entry(value).or_insert_with(input)
+    }
+
+    fn window(&mut self, outer: &Window) -> Window {
+        let mut window = outer.clone();
+        window.shifts.iter_mut().for_each(|shift| shift.index = self.import(shift.index));
+        window
+    }
+
+    /// The round's block along `axes` of a value from outside.
+    fn block(&mut self, value: Value, axes: impl Iterator<Item = usize>) -> Value {
+        let Node { op, mut ty } = self.scope.program.node(value).clone();
+        let source = source(&self.scope.program, value);
+        let (whole, mut window) = source.map_or((value, origin(&ty)), |(whole, at)| (whole, self.window(at)));
+        for axis in axes {
+            ty.shape[axis] /= self.count;
+            window.shifts.push(Shift { axis, stride: ty.shape[axis], index: ROUND });
+        }
+        if let Op::Constant(number) = op {
+            return self.builder.constant(number, ty);
+        }
+        let whole = self.import(whole);
+        if *self.builder.ty(whole) == ty { whole } else { self.builder.push(Op::Slice(whole, window), ty) }
+    }
+}
+
+fn origin(ty: &Type) -> Window {
+    Window::at(Dims::from_elem(0, ty.rank()))
 }
 
 fn name(program: &Program, value: Value) -> String {
-    program
-        .inputs
-        .get(value.0)
-        .filter(|name| !name.starts_with(char::is_numeric))
-        .cloned()
-        .unwrap_or(format!("x{}", value.0))
+    let given = program.inputs.get(value.0);
+    let is_free = |name: &&String| !name.starts_with(char::is_numeric) && *name != "round";
+    given.filter(is_free).cloned().unwrap_or(format!("x{}", value.0))
 }

@@ -25,7 +25,8 @@ pub fn network(rng: &mut fastrand::Rng, dtype: DType) -> (String, Vec<(String, T
     (format!("{}->{output}", terms.join(",")), operands)
 }
 
-/// Runs under limits from just below the need down to one that is refused. Returns the most slices.
+/// Runs under limits from just below the need down to one that is refused or takes many slices.
+/// Returns the most slices.
 fn under_limits(
     source: &str,
     operands: &[(&str, &dyn AsOperand)],
@@ -33,7 +34,7 @@ fn under_limits(
     engines: &[Engine],
 ) -> f64 {
     let (mut limit, mut slices) = (program(source, operands).unwrap().cost().peak_bytes as u64, 1.0);
-    while limit > 0 {
+    while limit > 0 && slices < 40.0 {
         limit = limit * 2 / 3;
         let sliced = match program_with(source, operands, &options(|o| o.memory_limit = Some(limit))) {
             Err(Error::Memory(_)) => break,
@@ -107,11 +108,69 @@ fn a_clique_is_sliced_at_no_extra_cost() {
     assert!(whole.peak_bytes > 1e9 && sliced.cost().multiply_adds() < 1.001 * whole.multiply_adds());
     snapshot!("sliced_ir", sliced.to_string());
     snapshot!("sliced_portable", sliced.stablehlo(Target::Portable).unwrap().to_string());
-    let error = build(Some(1000)).unwrap_err().to_string();
-    assert!(
-        error.starts_with("even in slices the program needs") && error.ends_with("but may take 1000 B"),
-        "{error}"
-    );
+}
+
+#[test]
+fn a_refusal_names_a_limit_that_is_enough() {
+    let refused = std::cell::Cell::new(0);
+    property(30, |rng| {
+        let (source, tensors) = network(rng, DType::F64);
+        let operands: Vec<(&str, &dyn AsOperand)> =
+            tensors.iter().map(|(name, tensor)| (name.as_str(), tensor as _)).collect();
+        let build = |limit| program_with(&source, &operands, &options(|o| o.memory_limit = Some(limit)));
+        let Err(error) = build(10).map_err(|error| error.to_string()) else { return };
+        let size = error.strip_prefix("even in slices the program needs ").expect(&error);
+        let size = size.strip_suffix(" B for its intermediates, but may take 10 B").expect(&error);
+        build(size.parse().unwrap()).unwrap();
+        refused.set(refused.get() + 1);
+    });
+    assert!(refused.get() > 15);
+}
+
+#[test]
+fn operands_and_results_may_be_far_larger_than_the_limit() {
+    let mut rng = fastrand::Rng::with_seed(7);
+    let [t, m] = [&[4, 4, 4, 4][..], &[4, 4]].map(|shape| whole(&mut rng, DType::F64, shape));
+    let source = "r[a,b,c,d] := T[i,j,k,d] * M[i,a] * M[j,b] * M[k,c]";
+    let operands: [(_, &dyn AsOperand); 2] = [("T", &t), ("M", &m)];
+    let sliced = program_with(source, &operands, &options(|o| o.memory_limit = Some(200))).unwrap();
+    let expected = values(&run(source, &operands, Engine::Interpreter));
+    for engine in Engine::ALL {
+        assert_eq!(values(&execute(&sliced, &operands, engine)[0]), expected, "{engine:?}\n{sliced}");
+    }
+}
+
+#[test]
+fn results_that_share_intermediates_share_their_loops() {
+    // The clique and three of its derivatives, as reverse mode computes them.
+    let source = "x[a,b,c] := sum(d; A[a,d] * B[b,d] * C[c,d])
+                  y[a,b,c] := D[a,b] * E[a,c] * F[b,c]
+                  v[] := sum(a b c; x[a,b,c] * y[a,b,c])
+                  z[a,b,d] := y[a,b,c] * C[c,d]
+                  dA[a,d] := sum(b; z[a,b,d] * B[b,d])
+                  dB[b,d] := sum(a; z[a,b,d] * A[a,d])
+                  dD[a,b] := sum(c; x[a,b,c] * E[a,c] * F[b,c])
+                  return v, dA, dB, dD";
+    let operands = "ABCDEF".chars().map(|name| format!("{name}=f64[600,600] ")).collect::<String>();
+    let cost = |limit| typed(source, &operands, &options(|o| o.memory_limit = limit)).unwrap().cost();
+    assert!(cost(Some(64 << 20)).multiply_adds() < 1.01 * cost(None).multiply_adds());
+}
+
+#[test]
+fn the_order_is_chosen_for_the_limit() {
+    // A periodic grid of 5 by 5 tensors.
+    let label = |x: u32, y: u32, way: u32| char::from_u32(0x4e00 + 2 * (x % 5 * 5 + y % 5) + way).unwrap();
+    let site =
+        |x, y| String::from_iter([label(x, y, 0), label(x, y, 1), label(x + 1, y, 0), label(x, y + 1, 1)]);
+    let source = Vec::from_iter((0..25).map(|i| site(i / 5, i % 5))).join(",") + "->";
+    let operands = (0..25).map(|i| format!("{i}=f64[4,4,4,4] ")).collect::<String>();
+    let cost = |path: Option<&Vec<_>>, limit| {
+        let options =
+            options(|o| (o.path, o.memory_limit, o.search_seconds) = (path.cloned(), limit, Some(0.02)));
+        typed(&source, &operands, &options).unwrap().cost()
+    };
+    let (cheapest, limit) = (cost(None, None).paths.remove(0), Some(64 << 10));
+    assert!(cost(None, limit).multiply_adds() < cost(Some(&cheapest), limit).multiply_adds());
 }
 
 #[test]

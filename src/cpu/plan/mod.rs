@@ -146,7 +146,7 @@ impl Planner<'_> {
                     ..self.dense(self.views[operand].clone(), shape, &Layout::row_major(shape.len()))
                 }
             }
-            Op::Slice(whole, window) if window.shift.is_none() => self.views[whole].window(window),
+            Op::Slice(whole, window) if window.shifts.is_empty() => self.views[whole].window(window),
             Op::Slice(whole, window) => {
                 let part = self.views[whole].window(window);
                 let out = self.room(value, Layout::of(&part.strides, 0..ty.rank()));
@@ -234,13 +234,27 @@ impl Planner<'_> {
         buffer: usize,
         whole: Value,
     ) {
-        let shift = window.shift.map(|(axis, index)| {
-            let stride = shape[axis] * if buffer == OUT { to.strides[axis] } else { from.strides[axis] };
-            (
-                Shift { buffer, stride, count: self.program.ty(whole).shape[axis] / shape[axis] },
-                self.scalar(index),
-            )
-        });
+        let strides = if buffer == OUT { &to.strides } else { &from.strides };
+        let slack = |axis: usize| self.program.ty(whole).shape[axis] - window.start[axis] - shape[axis];
+        let shift = match window.shifts[..] {
+            [] => None,
+            [only] => {
+                let (stride, count) = (only.stride * strides[only.axis], slack(only.axis) / only.stride + 1);
+                Some((Shift { buffer, stride, count }, self.scalar(only.index)))
+            }
+            // A call takes one index, so several are first added up to an offset.
+            _ => {
+                let count = 1 + (0..shape.len()).map(|axis| slack(axis) * strides[axis]).sum::<usize>();
+                let offset = self.slot(DType::I64, &[], &Layout::row_major(0), Source::Computed);
+                for (i, shift) in window.shifts.iter().enumerate() {
+                    let index = self.views[&shift.index].clone();
+                    let (call, _) = self.emit(Operation::Permute, &[], &offset, &[index]);
+                    call.coefficient = Number::Integer((shift.stride * strides[shift.axis]) as i64);
+                    call.accumulate = i > 0;
+                }
+                Some((Shift { buffer, stride: 1, count }, offset.slot))
+            }
+        };
         let (call, reads) = self.emit(Operation::Permute, shape, to, std::slice::from_ref(from));
         call.shift = shift.map(|(shift, _)| shift);
         reads.extend(shift.map(|(_, index)| index));
