@@ -65,4 +65,3 @@ pub(super) fn for_result(
     layout.retain(|label| *label < rank);
     Layout(layout)
 }
-

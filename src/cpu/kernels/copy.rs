@@ -38,7 +38,11 @@ impl Copy {
         let (mut blocks, bytes) = (vec![1; axes.len()], tiles::size(axes) * element_size);
         let is_large = bytes >= UNCACHED && element_size >= 4;
         // Main memory wants long runs; the caches want small boxes.
-        let (source_run, result_run, least) = if is_large { (tune("SR", 512), tune("RR", 1024), tune("BOX", 32 << 10)) } else { (256, 256, 8 << 10) };
+        let (source_run, result_run, least) = if is_large {
+            (tune("SR", 512), tune("RR", 1024), tune("BOX", 32 << 10))
+        } else {
+            (256, 256, 8 << 10)
+        };
         tiles::grow(axes, &mut blocks, LHS, source_run / element_size);
         tiles::grow(axes, &mut blocks, OUT, result_run / element_size);
         tiles::fill(axes, &mut blocks, least / element_size);
@@ -46,7 +50,8 @@ impl Copy {
         let mut order: Vec<usize> = (0..axes.len()).collect();
         order.sort_by_key(|i| axes[*i].strides[tune("ORD", LHS)]);
         let (axes, blocks): (Vec<Axis>, Vec<usize>) = order.into_iter().map(|i| (axes[i], blocks[i])).unzip();
-        let tiles = Tiles::new(&axes, &blocks, |tile| Tile::new(tile, is_large.then_some(LINE / element_size)));
+        let tiles =
+            Tiles::new(&axes, &blocks, |tile| Tile::new(tile, is_large.then_some(LINE / element_size)));
         Self { tiles, is_large, cycles: bytes as f64 * CYCLES_PER_BYTE }
     }
 
@@ -67,14 +72,20 @@ impl Copy {
     unsafe fn run_boxes<T: Scalar>(&self, range: Range<usize>, operands: &Operands<T>) {
         let is_plain = operands.alpha == T::ONE && !operands.conj[0] && !operands.accumulate;
         let (stream, full) = (self.is_large && is_plain && tune("NT", 1) == 1, self.tiles.full());
-        let staging = if is_plain && !stream || full.columns.is_empty() { 0 } else { STRIP * (full.width + STRIP) * size_of::<T>() };
+        let staging = if is_plain && !stream || full.columns.is_empty() {
+            0
+        } else {
+            STRIP * (full.width + STRIP) * size_of::<T>()
+        };
         machine::with_scratch(staging, |scratch| {
             machine::vectorized(
                 #[inline(always)]
                 || {
                     let mut boxes = self.tiles.iter(range).peekable();
                     while let Some((at, tile)) = boxes.next() {
-                        let next = boxes.peek().map_or((operands.lhs, &[][..]), |(at, tile)| (operands.offset(*at).lhs, &tile.lines[..]));
+                        let next = boxes.peek().map_or((operands.lhs, &[][..]), |(at, tile)| {
+                            (operands.offset(*at).lhs, &tile.lines[..])
+                        });
                         let staging = (staging > 0).then_some(scratch.cast::<T>());
                         // SAFETY: a box is part of the loops, and none is wider than the full one.
                         unsafe { tile.run(operands.offset(at), staging, stream, next) };
@@ -98,19 +109,38 @@ impl Tile {
         let axes: Vec<Axis> = tiles::sorted(axes, OUT).into_iter().filter(|axis| axis.extent > 1).collect();
         let shared = tiles::run(&axes, OUT).min(tiles::run(&axes, LHS));
         // The source's innermost axis is better among the rows, unless the columns would be few without it.
-        let is_wide = |width: usize, next: &Axis| width >= 256 || width >= SHORTEST_RUN && (width == shared || next.strides[LHS] == 1);
+        let is_wide = |width: usize, next: &Axis| {
+            width >= 256 || width >= SHORTEST_RUN && (width == shared || next.strides[LHS] == 1)
+        };
         let (mut width, mut taken) = (1, 0);
-        while let Some(next) = axes.get(taken).filter(|next| next.strides[OUT] == width && !is_wide(width, next)) {
+        while let Some(next) =
+            axes.get(taken).filter(|next| next.strides[OUT] == width && !is_wide(width, next))
+        {
             (width, taken) = (width * next.extent, taken + 1);
         }
-        let columns = if width <= shared { Vec::new() } else { tiles::offsets(&axes[..taken]).iter().map(|at| at[LHS]).collect() };
+        let columns = if width <= shared {
+            Vec::new()
+        } else {
+            tiles::offsets(&axes[..taken]).iter().map(|at| at[LHS]).collect()
+        };
         let rows = tiles::offsets(&tiles::sorted(&axes[taken..], if columns.is_empty() { OUT } else { LHS }));
-        Self { rows, width, columns, lines: per_line.map_or_else(Vec::new, |per_line| tiles::lines(&axes, LHS, per_line)) }
+        Self {
+            rows,
+            width,
+            columns,
+            lines: per_line.map_or_else(Vec::new, |per_line| tiles::lines(&axes, LHS, per_line)),
+        }
     }
 
     /// Without `staging`, gathered columns go straight to the result. `next` is the source of the next box.
     #[inline(always)]
-    unsafe fn run<T: Scalar>(&self, operands: Operands<T>, staging: Option<*mut T>, stream: bool, next: (*const T, &[usize])) {
+    unsafe fn run<T: Scalar>(
+        &self,
+        operands: Operands<T>,
+        staging: Option<*mut T>,
+        stream: bool,
+        next: (*const T, &[usize]),
+    ) {
         let mut lines = next.1.chunks(next.1.len().div_ceil(self.rows.len()).max(1));
         // SAFETY: rows and columns together are the box, and `staging` has room for a strip.
         unsafe {
@@ -120,7 +150,10 @@ impl Tile {
                 let mut done = if self.columns.is_empty() { strip.len() } else { 0 };
                 while done < strip.len() {
                     let from = operands.lhs.add(strip[done][LHS]);
-                    if strip.get(done..done + 4).is_some_and(|rows| (1..4).all(|i| rows[i][LHS] == rows[0][LHS] + i)) {
+                    if strip
+                        .get(done..done + 4)
+                        .is_some_and(|rows| (1..4).all(|i| rows[i][LHS] == rows[0][LHS] + i))
+                    {
                         transpose(from, &self.columns, [0, 1, 2, 3].map(|i| target(done + i)));
                         done += 4;
                     } else {
@@ -129,17 +162,28 @@ impl Tile {
                         done += 1;
                     }
                 }
-                for (i, row) in strip.iter().enumerate().filter(|_| self.columns.is_empty() || staging.is_some()) {
-                    lines.next().into_iter().flatten().for_each(|line| machine::prefetch(next.0.wrapping_add(*line)));
+                for (i, row) in
+                    strip.iter().enumerate().filter(|_| self.columns.is_empty() || staging.is_some())
+                {
+                    lines
+                        .next()
+                        .into_iter()
+                        .flatten()
+                        .for_each(|line| machine::prefetch(next.0.wrapping_add(*line)));
                     let Operands { out, lhs, .. } = operands.offset(*row);
-                    let lhs = staged(i).filter(|_| !self.columns.is_empty()).map_or(lhs, <*mut T>::cast_const);
-                    if stream { machine::stream(lhs.cast(), out.cast(), self.width * size_of::<T>()) } else {
-store(Operands { out, ..operands }, self.width, |i| (*lhs.add(i)).conj_if(operands.conj[0])) }
+                    let lhs =
+                        staged(i).filter(|_| !self.columns.is_empty()).map_or(lhs, <*mut T>::cast_const);
+                    if stream {
+                        machine::stream(lhs.cast(), out.cast(), self.width * size_of::<T>())
+                    } else {
+                        store(Operands { out, ..operands }, self.width, |i| {
+                            (*lhs.add(i)).conj_if(operands.conj[0])
+                        })
+                    }
                 }
             }
         }
     }
-
 }
 
 /// `to[r][c] = from[columns[c] + r]`, in squares that the compiler turns into shuffles.

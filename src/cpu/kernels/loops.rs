@@ -42,7 +42,10 @@ pub(super) struct Shape {
 impl Shape {
     /// The cheapest way to lay the line.
     pub fn best(axes: &[Axis], arity: usize, element_size: usize) -> Self {
-        let shapes = [OUT, LHS, RHS].into_iter().take(1 + arity).map(|along| Self::new(axes, along, arity, element_size));
+        let shapes = [OUT, LHS, RHS]
+            .into_iter()
+            .take(1 + arity)
+            .map(|along| Self::new(axes, along, arity, element_size));
         shapes.min_by(|a, b| a.cycles.total_cmp(&b.cycles)).expect("there is a result")
     }
 
@@ -57,14 +60,22 @@ impl Shape {
         // A longer line has less overhead, but may end an operand's contiguity.
         for count in 0..=in_line {
             tiles::fill(&axes[..count], &mut blocks[..count], LINE_BYTES / element_size);
-            let line = Vec::from_iter(axes.iter().zip(&blocks).map(|(axis, block)| Axis { extent: *block, ..*axis }));
+            let line = Vec::from_iter(
+                axes.iter().zip(&blocks).map(|(axis, block)| Axis { extent: *block, ..*axis }),
+            );
             let len = tiles::size(&line);
             let gathering = |buffer: usize| {
                 let outer = all.iter().filter(|axis| axis.strides[OUT] != 0 && axis.strides[buffer] == 0);
-                let reuse = outer.map(|axis| axis.extent).product::<usize>() / line.iter().filter(|a| a.strides[OUT] != 0 && a.strides[buffer] == 0).map(|a| a.extent).product::<usize>();
+                let reuse = outer.map(|axis| axis.extent).product::<usize>()
+                    / line
+                        .iter()
+                        .filter(|a| a.strides[OUT] != 0 && a.strides[buffer] == 0)
+                        .map(|a| a.extent)
+                        .product::<usize>();
                 if tiles::run(&line, buffer) == len { 0.0 } else { 1.2 / (reuse as f64).sqrt() }
             };
-            let each = element_size as f64 * 0.05 + [LHS, RHS].into_iter().take(arity).map(gathering).sum::<f64>();
+            let each =
+                element_size as f64 * 0.05 + [LHS, RHS].into_iter().take(arity).map(gathering).sum::<f64>();
             let cycles = total * (each + if line_is_summed { 45.0 } else { 25.0 } / len as f64);
             if cycles < best.0 {
                 best = (cycles, blocks.clone());
@@ -83,17 +94,36 @@ impl Loops {
         let line = |tile: &[Axis]| {
             let tile = if line_is_summed { tile.to_vec() } else { tiles::sorted(tile, OUT) };
             let len = tiles::size(&tile);
-            let gather = |buffer| if buffer > arity || tiles::run(&tile, buffer) == len { Vec::new() } else { tiles::offsets(&tile).iter().map(|at| at[buffer]).collect() };
+            let gather = |buffer| {
+                if buffer > arity || tiles::run(&tile, buffer) == len {
+                    Vec::new()
+                } else {
+                    tiles::offsets(&tile).iter().map(|at| at[buffer]).collect()
+                }
+            };
             Line { len, gathers: [LHS, RHS].map(gather) }
         };
-        let full = line(&Vec::from_iter(axes.iter().zip(&blocks).map(|(axis, block)| Axis { extent: *block, ..*axis })));
-        let others = Vec::from_iter(all.iter().copied().filter(|axis| (axis.strides[OUT] == 0) != line_is_summed));
-        let [mut open, mut summed] = [axes.into_iter().zip(blocks).collect::<Vec<_>>(), others.into_iter().map(|axis| (axis, 1)).collect()];
+        let full = line(&Vec::from_iter(
+            axes.iter().zip(&blocks).map(|(axis, block)| Axis { extent: *block, ..*axis }),
+        ));
+        let others =
+            Vec::from_iter(all.iter().copied().filter(|axis| (axis.strides[OUT] == 0) != line_is_summed));
+        let [mut open, mut summed] = [
+            axes.into_iter().zip(blocks).collect::<Vec<_>>(),
+            others.into_iter().map(|axis| (axis, 1)).collect(),
+        ];
         if line_is_summed {
             std::mem::swap(&mut open, &mut summed);
         }
         // The loops that leave a gathered operand as it is go first, then those that move it least.
-        let moves = |axis: &Axis| [LHS, RHS].into_iter().zip(&full.gathers).filter(|(_, gather)| !gather.is_empty()).map(|(b, _)| axis.strides[b]).sum::<usize>();
+        let moves = |axis: &Axis| {
+            [LHS, RHS]
+                .into_iter()
+                .zip(&full.gathers)
+                .filter(|(_, gather)| !gather.is_empty())
+                .map(|(b, _)| axis.strides[b])
+                .sum::<usize>()
+        };
         open.sort_by_key(|(axis, _)| moves(axis));
         let nest = |loops: Vec<(Axis, usize)>| {
             let (axes, blocks): (Vec<Axis>, Vec<usize>) = loops.into_iter().unzip();
@@ -128,11 +158,17 @@ impl Loops {
                 for (k, (at, summed)) in self.summed.all().enumerate() {
                     let (term, line) = (here.offset(at), if self.line_is_summed { summed } else { open });
                     let x = lines.get(0, k, term.lhs, line, term.conj[0]);
-                    let y = if self.arity == 2 { Some(lines.get(1, k, term.rhs, line, term.conj[1])) } else { None };
+                    let y = if self.arity == 2 {
+                        Some(lines.get(1, k, term.rhs, line, term.conj[1]))
+                    } else {
+                        None
+                    };
                     let term = Operands { accumulate: term.accumulate || k > 0, ..term };
                     match (self.line_is_summed, y) {
                         // Lines are added in double precision, so that a long sum of `f32` loses nothing.
-                        (true, Some(y)) => total = total + dot(line.len, |i| (*x.add(i)).times(*y.add(i))).to_number(),
+                        (true, Some(y)) => {
+                            total = total + dot(line.len, |i| (*x.add(i)).times(*y.add(i))).to_number()
+                        }
                         (true, None) => total = total + dot(line.len, |i| *x.add(i)).to_number(),
                         (false, Some(y)) => store(term, line.len, |i| (*x.add(i)).times(*y.add(i))),
                         (false, None) => store(term, line.len, |i| *x.add(i)),
@@ -167,7 +203,10 @@ impl<T: Scalar> Lines<T> {
             if std::mem::replace(&mut self.held[slot], (from, line.len)) != (from, line.len) {
                 match gather.is_empty() {
                     true => (0..line.len).for_each(|i| *to.add(i) = (*from.add(i)).conj()),
-                    false => gather.iter().enumerate().for_each(|(i, at)| *to.add(i) = (*from.add(*at)).conj_if(conj)),
+                    false => gather
+                        .iter()
+                        .enumerate()
+                        .for_each(|(i, at)| *to.add(i) = (*from.add(*at)).conj_if(conj)),
                 }
             }
             to

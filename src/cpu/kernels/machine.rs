@@ -75,7 +75,9 @@ pub(super) unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
         #[cfg(target_arch = "x86_64")]
         for line in (head..tail).step_by(LINE) {
             use std::arch::x86_64::{_mm_loadu_si128, _mm_stream_si128};
-            (0..4).map(|i| line + 16 * i).for_each(|at| _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast())));
+            (0..4)
+                .map(|i| line + 16 * i)
+                .for_each(|at| _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast())));
         }
     }
 }

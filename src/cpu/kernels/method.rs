@@ -16,7 +16,11 @@ pub(super) enum Method {
     Loops(Loops),
     Matmul(Box<Matmul>),
     /// Parts of the sum, each with its offsets, into a temporary result of its own; then the sum of those.
-    Split { parts: Vec<([usize; 3], Method)>, len: usize, total: Box<Method> },
+    Split {
+        parts: Vec<([usize; 3], Method)>,
+        len: usize,
+        total: Box<Method>,
+    },
 }
 
 impl Method {
@@ -26,8 +30,14 @@ impl Method {
         let threads = threads::count(len as f64 * terms as f64 / 8.0 + terms as f64 / 2.0);
         // The outermost summed axis that can be shared evenly.
         let is_divisible = |axis: &Axis| axis.extent.is_multiple_of(threads) || axis.extent >= 8 * threads;
-        let shared = axes.iter().enumerate().filter(|(_, axis)| axis.strides[OUT] == 0 && is_divisible(axis)).max_by_key(|(_, axis)| axis.strides[LHS] + axis.strides[RHS]);
-        let Some((at, shared)) = shared.filter(|_| threads > 1 && len * dtype.size() <= SMALL_RESULT && terms >= 1024.max(len / 4)) else {
+        let shared = axes
+            .iter()
+            .enumerate()
+            .filter(|(_, axis)| axis.strides[OUT] == 0 && is_divisible(axis))
+            .max_by_key(|(_, axis)| axis.strides[LHS] + axis.strides[RHS]);
+        let Some((at, shared)) = shared
+            .filter(|_| threads > 1 && len * dtype.size() <= SMALL_RESULT && terms >= 1024.max(len / 4))
+        else {
             return Self::whole(axes, arity, dtype);
         };
         let (mut part, mut total, mut stride) = (axes.to_vec(), Vec::new(), 1);
@@ -40,19 +50,32 @@ impl Method {
         let part = |i: usize| {
             let [start, end] = [i, i + 1].map(|i| shared.extent * i / threads);
             part[at].extent = end - start;
-            ([i * len, start * shared.strides[LHS], start * shared.strides[RHS]], Self::whole(&simplify(&part), arity, dtype))
+            (
+                [i * len, start * shared.strides[LHS], start * shared.strides[RHS]],
+                Self::whole(&simplify(&part), arity, dtype),
+            )
         };
-        Self::Split { parts: (0..threads).map(part).collect(), len: threads * len, total: Box::new(Self::whole(&simplify(&total), 1, dtype)) }
+        Self::Split {
+            parts: (0..threads).map(part).collect(),
+            len: threads * len,
+            total: Box::new(Self::whole(&simplify(&total), 1, dtype)),
+        }
     }
 
     fn whole(axes: &[Axis], arity: usize, dtype: DType) -> Self {
         if arity == 1 && axes.iter().all(|axis| axis.strides[OUT] != 0) {
             return Self::Copy(Copy::new(axes, dtype.size()));
         }
-        let product = (arity == 2 && dtype.kind() != Kind::Integer).then(|| matmul::Shape::best(axes, dtype)).flatten();
+        let product =
+            (arity == 2 && dtype.kind() != Kind::Integer).then(|| matmul::Shape::best(axes, dtype)).flatten();
         let loops = loops::Shape::best(axes, arity, dtype.size());
         if tune("SHOW", 0) == 1 {
-            eprintln!("== loops {:.3e} size {:.3e} {:?}", loops.cycles, tiles::size(axes) as f64, axes.iter().map(|a| (a.extent, a.strides)).collect::<Vec<_>>());
+            eprintln!(
+                "== loops {:.3e} size {:.3e} {:?}",
+                loops.cycles,
+                tiles::size(axes) as f64,
+                axes.iter().map(|a| (a.extent, a.strides)).collect::<Vec<_>>()
+            );
         }
         match product.filter(|product| product.cycles < loops.cycles) {
             Some(product) => Self::Matmul(Box::new(Matmul::new(product))),
@@ -75,12 +98,19 @@ impl Method {
         }
     }
 
-    unsafe fn run_split<T: Scalar>(parts: &[([usize; 3], Self)], len: usize, total: &Self, operands: Operands<T>) {
+    unsafe fn run_split<T: Scalar>(
+        parts: &[([usize; 3], Self)],
+        len: usize,
+        total: &Self,
+        operands: Operands<T>,
+    ) {
         let mut sums = vec![T::ZERO; len];
         let apart = &Operands { out: sums.as_mut_ptr(), alpha: T::ONE, accumulate: false, ..operands };
         // SAFETY: the parts cover the loops, and write disjoint ranges of `sums`.
         unsafe {
-            threads::split(parts.len(), f64::MAX, &|range| parts[range].iter().for_each(|(at, part)| part.run(apart.offset(*at))));
+            threads::split(parts.len(), f64::MAX, &|range| {
+                parts[range].iter().for_each(|(at, part)| part.run(apart.offset(*at)))
+            });
             total.run(Operands { lhs: sums.as_ptr(), conj: [false; 2], ..operands });
         }
     }

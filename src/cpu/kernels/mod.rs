@@ -69,9 +69,15 @@ impl Kernel {
         let (dtype, axes) = (write.0, &call.axes[..]);
         let work = match call.operation {
             _ if axes.iter().any(|axis| axis.extent == 0) => Work::Nothing,
-            _ if !stays_inside(call, reads, write) => return Err(format!("{} does not fit its buffers", call.target())),
-            Operation::Convert | Operation::Map(_) | Operation::Largest => Work::Elementwise(Elementwise::new(axes, reads[0].0)),
-            Operation::Permute | Operation::Contract => Work::Sum(Method::new(axes, call.operation.arity(), dtype)),
+            _ if !stays_inside(call, reads, write) => {
+                return Err(format!("{} does not fit its buffers", call.target()));
+            }
+            Operation::Convert | Operation::Map(_) | Operation::Largest => {
+                Work::Elementwise(Elementwise::new(axes, reads[0].0))
+            }
+            Operation::Permute | Operation::Contract => {
+                Work::Sum(Method::new(axes, call.operation.arity(), dtype))
+            }
         };
         Ok(Self { call: call.clone(), work, dtype })
     }
@@ -85,7 +91,9 @@ impl Kernel {
             match &self.work {
                 Work::Nothing => {}
                 Work::Elementwise(elementwise) => elementwise.run(&self.call, self.dtype, reads, write),
-                Work::Sum(method) => with_element!(self.dtype, T => self.run_as::<T>(method, reads.map(<*const u8>::cast), write.cast())),
+                Work::Sum(method) => {
+                    with_element!(self.dtype, T => self.run_as::<T>(method, reads.map(<*const u8>::cast), write.cast()))
+                }
             }
         }
     }
@@ -113,7 +121,8 @@ impl Kernel {
                 method.run(operands);
             } else if !accumulate {
                 let open = self.call.axes.iter().filter(|axis| axis.strides[OUT] != 0);
-                let axes: Vec<Axis> = open.map(|axis| Axis { strides: [axis.strides[OUT], 0, 0], ..*axis }).collect();
+                let axes: Vec<Axis> =
+                    open.map(|axis| Axis { strides: [axis.strides[OUT], 0, 0], ..*axis }).collect();
                 Method::new(&axes, 1, T::DTYPE).run(Operands { lhs: &T::ZERO, ..operands });
             }
         }
@@ -122,7 +131,11 @@ impl Kernel {
 
 /// Writes `α · value(i)` to, or adds it to, `len` elements of the result that lie side by side.
 #[inline(always)]
-unsafe fn store<T: Scalar>(Operands { out, alpha, accumulate, .. }: Operands<T>, len: usize, value: impl Fn(usize) -> T) {
+unsafe fn store<T: Scalar>(
+    Operands { out, alpha, accumulate, .. }: Operands<T>,
+    len: usize,
+    value: impl Fn(usize) -> T,
+) {
     // SAFETY: the caller vouches for the elements.
     unsafe {
         match (accumulate, alpha == T::ONE) {

@@ -30,7 +30,10 @@ static POSTED: AtomicUsize = AtomicUsize::new(0);
 static INSIDE: AtomicUsize = AtomicUsize::new(0);
 
 static THREADS: LazyLock<usize> = LazyLock::new(|| {
-    let chosen = std::env::var("RAYON_NUM_THREADS").ok().and_then(|count| count.parse().ok()).filter(|count| *count > 0);
+    let chosen = std::env::var("RAYON_NUM_THREADS")
+        .ok()
+        .and_then(|count| count.parse().ok())
+        .filter(|count| *count > 0);
     chosen.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
 });
 
@@ -45,7 +48,11 @@ fn help(number: usize) {
     loop {
         let idle = Instant::now();
         while POSTED.load(SeqCst) == seen {
-            if idle.elapsed() < SPIN { (0..16).for_each(|_| std::hint::spin_loop()) } else { std::thread::park() }
+            if idle.elapsed() < SPIN {
+                (0..16).for_each(|_| std::hint::spin_loop())
+            } else {
+                std::thread::park()
+            }
         }
         seen = POSTED.load(SeqCst);
         INSIDE.fetch_add(1, SeqCst);
@@ -79,17 +86,22 @@ fn share(tasks: usize, threads: usize, cycles: f64, work: &(dyn Fn(Range<usize>)
 
     // If another caller has the helpers, the cores are in use already.
     let Ok(helpers) = HELPERS.try_lock() else { return work(0..tasks) };
-    let parts: SmallVec<[Part; 4]> = (0..threads).map(|i| Part((tasks * i / threads).into(), tasks * (i + 1) / threads)).collect();
-    let chunk = tasks.div_ceil(threads * (cycles / CYCLES_PER_THREAD / threads as f64).sqrt().clamp(1.0, 32.0) as usize);
+    let parts: SmallVec<[Part; 4]> =
+        (0..threads).map(|i| Part((tasks * i / threads).into(), tasks * (i + 1) / threads)).collect();
+    let chunk = tasks
+        .div_ceil(threads * (cycles / CYCLES_PER_THREAD / threads as f64).sqrt().clamp(1.0, 32.0) as usize);
     let panic = Mutex::new(None::<Box<dyn Any + Send>>);
     let drain = |number: usize| {
-        for Part(next, end) in parts.iter().cycle().skip(number).take(if number < threads { threads } else { 0 }) {
+        for Part(next, end) in
+            parts.iter().cycle().skip(number).take(if number < threads { threads } else { 0 })
+        {
             let claims = std::iter::repeat_with(|| next.fetch_add(chunk, Relaxed));
             claims.take_while(|start| start < end).for_each(|start| work(start..(start + chunk).min(*end)));
         }
     };
     let job: Job = &|number| {
-        if let (Err(cause), Ok(mut first)) = (catch_unwind(AssertUnwindSafe(|| drain(number))), panic.lock()) {
+        if let (Err(cause), Ok(mut first)) = (catch_unwind(AssertUnwindSafe(|| drain(number))), panic.lock())
+        {
             first.get_or_insert(cause);
         }
     };

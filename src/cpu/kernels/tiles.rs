@@ -48,7 +48,11 @@ impl<S> Tiles<S> {
             }
             prepare(&tile)
         };
-        Self { len: loops.iter().map(|l| l.count).product(), loops, shapes: (0..1 << uneven.len()).map(shape).collect() }
+        Self {
+            len: loops.iter().map(|l| l.count).product(),
+            loops,
+            shapes: (0..1 << uneven.len()).map(shape).collect(),
+        }
     }
 
     #[inline(always)]
@@ -77,7 +81,8 @@ impl<S> Tiles<S> {
     /// The offsets and shape of each box in `range`.
     #[inline(always)]
     pub fn iter(&self, range: Range<usize>) -> Iter<'_, S> {
-        let mut iter = Iter { tiles: self, left: range.len(), index: SmallVec::new(), offsets: [0; 3], short: 0 };
+        let mut iter =
+            Iter { tiles: self, left: range.len(), index: SmallVec::new(), offsets: [0; 3], short: 0 };
         let mut rest = range.start;
         for l in &self.loops {
             let i;

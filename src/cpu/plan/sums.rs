@@ -1,7 +1,7 @@
 //! `add`, `contract` and `trace`. A product that only feeds a sum is computed into it, with the term's scalars.
 
-use super::storage::View;
 use super::Planner;
+use super::storage::View;
 use crate::cpu::call::{Call, Operation, Scaling};
 use crate::cpu::layout::{self, Layout};
 use crate::ir::{Factor, Node, Op, Term, Value};

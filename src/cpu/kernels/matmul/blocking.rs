@@ -47,7 +47,12 @@ impl Group {
 
     /// How many indices at the start of a box lie side by side in `buffer`.
     fn run(&self, buffer: usize) -> usize {
-        tiles::run(&Vec::from_iter(self.axes.iter().zip(&self.blocks).map(|(axis, &extent)| Axis { extent, ..*axis })), buffer)
+        tiles::run(
+            &Vec::from_iter(
+                self.axes.iter().zip(&self.blocks).map(|(axis, &extent)| Axis { extent, ..*axis }),
+            ),
+            buffer,
+        )
     }
 
     fn fill(&mut self, size: usize) {
@@ -56,7 +61,9 @@ impl Group {
 
     /// Halves the box, outer axes first, until it has at most about `size` indices.
     fn shrink(&mut self, size: usize) {
-        while self.block_size() > size + size / 2 && let Some(block) = self.blocks.iter_mut().rfind(|block| **block > 1) {
+        while self.block_size() > size + size / 2
+            && let Some(block) = self.blocks.iter_mut().rfind(|block| **block > 1)
+        {
             *block = if *block > 32 { block.div_ceil(2).next_multiple_of(16) } else { block.div_ceil(2) };
         }
     }
@@ -66,11 +73,18 @@ impl Shape {
     /// The cheapest way; `None` if this processor has no vectors for `dtype`, or an axis is on one operand alone.
     pub fn best(axes: &[Axis], dtype: DType) -> Option<Self> {
         let vectors = machine::vectors();
-        if vectors.0 < 16 || axes.iter().any(|axis| axis.strides.iter().filter(|stride| **stride != 0).count() < 2) {
+        if vectors.0 < 16
+            || axes.iter().any(|axis| axis.strides.iter().filter(|stride| **stride != 0).count() < 2)
+        {
             return None;
         }
-        let ways = [(false, OUT), (true, OUT), (false, RHS), (true, RHS)].into_iter().enumerate().filter(|(i, _)| tune("WAY", *i) == *i).map(|(_, w)| w);
-        ways.map(|(swapped, lead)| Self::new(axes, dtype, vectors, swapped, lead)).min_by(|a, b| a.cycles.total_cmp(&b.cycles))
+        let ways = [(false, OUT), (true, OUT), (false, RHS), (true, RHS)]
+            .into_iter()
+            .enumerate()
+            .filter(|(i, _)| tune("WAY", *i) == *i)
+            .map(|(_, w)| w);
+        ways.map(|(swapped, lead)| Self::new(axes, dtype, vectors, swapped, lead))
+            .min_by(|a, b| a.cycles.total_cmp(&b.cycles))
     }
 
     /// The columns are in the order that they have in the buffer `lead`.
@@ -78,17 +92,30 @@ impl Shape {
         let (size, lanes) = (dtype.size(), vector / dtype.size());
         let mut axes = axes.to_vec();
         axes.iter_mut().filter(|_| swapped).for_each(|axis| axis.strides.swap(LHS, RHS));
-        let bytes = [OUT, LHS, RHS].map(|b| size * axes.iter().filter(|axis| axis.strides[b] != 0).map(|axis| axis.extent).product::<usize>());
+        let bytes = [OUT, LHS, RHS].map(|b| {
+            size * axes.iter().filter(|axis| axis.strides[b] != 0).map(|axis| axis.extent).product::<usize>()
+        });
         let largest = bytes.into_iter().max().unwrap_or_default();
 
         // A box must use the lines that it touches, and of a tensor that dominates the traffic, long runs.
         let mut blocks = vec![1; axes.len()];
         for buffer in [OUT, LHS, RHS].into_iter().filter(|b| bytes[*b] > CACHE_BUDGET) {
-            let run = if bytes[buffer] * 4 > largest { tune("RUN", 8) * LINE } else if bytes[buffer] * 32 > largest { LINE } else { 0 };
+            let run = if bytes[buffer] * 4 > largest {
+                tune("RUN", 8) * LINE
+            } else if bytes[buffer] * 32 > largest {
+                LINE
+            } else {
+                0
+            };
             tiles::grow(&axes, &mut blocks, buffer, (run / size).max(1));
         }
         let group = |absent: Option<usize>, order: usize| {
-            let mut own = Vec::from_iter(axes.iter().copied().zip(blocks.iter().copied()).filter(|(axis, _)| axis.strides.iter().position(|s| *s == 0) == absent));
+            let mut own = Vec::from_iter(
+                axes.iter()
+                    .copied()
+                    .zip(blocks.iter().copied())
+                    .filter(|(axis, _)| axis.strides.iter().position(|s| *s == 0) == absent),
+            );
             own.sort_by_key(|(axis, _)| axis.strides[order]);
             let (axes, blocks) = own.into_iter().unzip();
             Group { axes, blocks }
@@ -106,19 +133,30 @@ impl Shape {
         let kc = depth.block_size();
         let widest = (tune("L2", CACHE_BUDGET) / size / kc).min(2048);
         // With little depth the result is most of the traffic, and narrow boxes write it in the order in which it lies.
-        columns.fill(if n <= widest && bytes[LHS] >= bytes[OUT] || bytes[OUT] <= CACHE_BUDGET { widest } else { widest.min(tune("NK", 4) * kc).max(4 * lanes * width).max(tune("AREA", 4096) / m) });
+        columns.fill(if n <= widest && bytes[LHS] >= bytes[OUT] || bytes[OUT] <= CACHE_BUDGET {
+            widest
+        } else {
+            widest.min(tune("NK", 4) * kc).max(4 * lanes * width).max(tune("AREA", 4096) / m)
+        });
         columns.shrink(widest);
         let is_compact = bytes[LHS] <= 24 << 10 || kc <= 16;
-        let packs_rows = !is_compact && depth.run(LHS) * size < 2 * LINE.min(kc * size / 2) && n > tune("PN", 2) * lanes * width;
+        let packs_rows = !is_compact
+            && depth.run(LHS) * size < 2 * LINE.min(kc * size / 2)
+            && n > tune("PN", 2) * lanes * width;
         let streams_rows = packs_rows && columns.boxes() == 1;
-        let tallest = if streams_rows { (CACHE_BUDGET / 2 / size / kc).max(if depth.boxes() > 1 { 192 } else { 48 }) } else { tune("MC", MOST_ROWS) };
+        let tallest = if streams_rows {
+            (CACHE_BUDGET / 2 / size / kc).max(if depth.boxes() > 1 { 192 } else { 48 })
+        } else {
+            tune("MC", MOST_ROWS)
+        };
         let seeds = rows.blocks.clone();
         rows.fill(tallest);
         rows.shrink(MOST_ROWS.max(tallest));
 
         let work = (batch.size() * m * n) as f64 * depth.size() as f64;
         let fused = work * (size / dtype.real().size()) as f64 / lanes as f64;
-        let (threads, mut column_parts) = (threads::count(fused / 2.0 + (bytes.iter().sum::<usize>() / 8) as f64), 1);
+        let (threads, mut column_parts) =
+            (threads::count(fused / 2.0 + (bytes.iter().sum::<usize>() / 8) as f64), 1);
         let is_even = |tasks: usize| tasks.is_multiple_of(threads) || tasks >= 8 * threads;
         if !is_even(batch.size() * rows.boxes()) {
             // Sharing the rows repeats the packing of the columns, and the other way round.
@@ -144,26 +182,64 @@ impl Shape {
         }
         let packs_columns = rows.block_size() > tune("PM", 4) * ROWS && bytes[RHS] > 16 << 10 && kc > 8;
 
-        let broken = |run: usize| if run.is_multiple_of(lanes) { 0.0 } else { (lanes as f64 / run as f64).min(1.0) };
+        let broken =
+            |run: usize| if run.is_multiple_of(lanes) { 0.0 } else { (lanes as f64 / run as f64).min(1.0) };
         let (nc, tall) = (columns.block_size(), m.min(ROWS * dtype.real().size() / size));
         let (vectors, panels) = (nc.div_ceil(lanes) as f64, m.div_ceil(tall) as f64);
-        let tiles = (batch.size() * columns.boxes() * depth.boxes()) as f64 * panels * (vectors / width as f64).ceil();
+        let tiles = (batch.size() * columns.boxes() * depth.boxes()) as f64
+            * panels
+            * (vectors / width as f64).ceil();
         // A step takes four cycles however few sums it has, since each waits for the one before.
-        let multiplying = (fused / 2.0 * vectors * lanes as f64 / nc as f64).max(4.0 * tiles * kc as f64) + 25.0 * tiles;
+        let multiplying =
+            (fused / 2.0 * vectors * lanes as f64 / nc as f64).max(4.0 * tiles * kc as f64) + 25.0 * tiles;
         let [stores, left, right] = bytes.map(|bytes| (bytes / size) as f64);
         let gathers = broken(columns.run(RHS));
-        let per_column = if gathers > 0.0 || packs_columns { 1.5 / lanes as f64 + gathers * lanes as f64 / nc.min(lanes) as f64 } else { 0.0 };
+        let per_column = if gathers > 0.0 || packs_columns {
+            1.5 / lanes as f64 + gathers * lanes as f64 / nc.min(lanes) as f64
+        } else {
+            0.0
+        };
         let repacks = if columns.boxes() * depth.boxes() == 1 { 1.0 } else { rows.boxes() as f64 };
         let cycles = multiplying
-            + stores * depth.boxes() as f64 * (1.0 / lanes as f64 + broken(columns.run(OUT)) * if bytes[OUT] > CACHE_BUDGET { 2.5 } else { 1.5 })
+            + stores
+                * depth.boxes() as f64
+                * (1.0 / lanes as f64
+                    + broken(columns.run(OUT)) * if bytes[OUT] > CACHE_BUDGET { 2.5 } else { 1.5 })
             + right * per_column * repacks
             + left * if packs_rows { column_parts as f64 * 0.8 } else { 0.0 }
             + 60.0 * (batch.size() * rows.boxes() * columns.boxes() * depth.boxes()) as f64;
         if tune("SHOW", 0) == 1 {
-            let show = |g: &Group| format!("{:?}", Vec::from_iter(g.axes.iter().zip(&g.blocks).map(|(a, b)| format!("{b}/{}:{:?}", a.extent, a.strides)))).replace('"', "");
-            eprintln!("{swapped} {lead} {cycles:.3e} B{} M{} N{} K{} pr={packs_rows} pc={packs_columns} parts={column_parts}", batch.size(), show(&rows), show(&columns), show(&depth));
+            let show = |g: &Group| {
+                format!(
+                    "{:?}",
+                    Vec::from_iter(
+                        g.axes
+                            .iter()
+                            .zip(&g.blocks)
+                            .map(|(a, b)| format!("{b}/{}:{:?}", a.extent, a.strides))
+                    )
+                )
+                .replace('"', "")
+            };
+            eprintln!(
+                "{swapped} {lead} {cycles:.3e} B{} M{} N{} K{} pr={packs_rows} pc={packs_columns} parts={column_parts}",
+                batch.size(),
+                show(&rows),
+                show(&columns),
+                show(&depth)
+            );
         }
         let groups = [batch, rows, columns, depth];
-        Self { swapped, groups, lanes, width, element_size: size, packs_rows, packs_columns, column_parts, cycles }
+        Self {
+            swapped,
+            groups,
+            lanes,
+            width,
+            element_size: size,
+            packs_rows,
+            packs_columns,
+            column_parts,
+            cycles,
+        }
     }
 }

@@ -20,7 +20,12 @@ pub(super) trait Real: Scalar {
 
     fn splat<S: Simd>(simd: S, x: Self) -> Self::Vector<S>;
     /// `a·b + c`
-    fn mul_add<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>, c: Self::Vector<S>) -> Self::Vector<S>;
+    fn mul_add<S: Simd>(
+        simd: S,
+        a: Self::Vector<S>,
+        b: Self::Vector<S>,
+        c: Self::Vector<S>,
+    ) -> Self::Vector<S>;
     fn mul<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
     fn add<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
     /// The rest take the lanes in pairs, as complex numbers.
@@ -78,19 +83,28 @@ const fn sizes<S: Simd, T>() -> (usize, usize) {
 
 /// Copies a box of columns so that each panel's vectors follow each other, step by step.
 #[inline(always)]
-pub(super) unsafe fn pack<S: Simd, T: Scalar>(from: *const T, columns: &Columns, steps: &[[usize; 2]], to: *mut T) {
+pub(super) unsafe fn pack<S: Simd, T: Scalar>(
+    from: *const T,
+    columns: &Columns,
+    steps: &[[usize; 2]],
+    to: *mut T,
+) {
     /// So many steps at a time use whole lines of the source, whether it is contiguous in steps or in columns.
     const STEPS: usize = 16;
     let (lanes, width) = sizes::<S, T>();
     let pitch = lanes * width;
     for (block, some) in steps.chunks(STEPS).enumerate() {
-        for (v, (vector, [_, is_contiguous])) in columns.offsets.chunks(lanes.max(1)).zip(&columns.is_contiguous).enumerate() {
+        for (v, (vector, [_, is_contiguous])) in
+            columns.offsets.chunks(lanes.max(1)).zip(&columns.is_contiguous).enumerate()
+        {
             // SAFETY: the offsets are those of the box, and the scratch has whole panels.
             unsafe {
                 let to = to.add((v / width * steps.len() + block * STEPS) * pitch + v % width * lanes);
                 if *is_contiguous {
                     let from = from.add(vector[0][RHS]);
-                    some.iter().enumerate().for_each(|(k, step)| from.add(step[1]).copy_to_nonoverlapping(to.add(k * pitch), lanes));
+                    some.iter().enumerate().for_each(|(k, step)| {
+                        from.add(step[1]).copy_to_nonoverlapping(to.add(k * pitch), lanes)
+                    });
                     continue;
                 }
                 // Lanes past the end repeat the last column, and are never stored.
@@ -98,11 +112,19 @@ pub(super) unsafe fn pack<S: Simd, T: Scalar>(from: *const T, columns: &Columns,
                 (0..lanes).for_each(|lane| offsets[lane] = vector[lane.min(vector.len() - 1)][RHS]);
                 let mut k = 0;
                 while k < some.len() {
-                    if lanes >= 4 && some.get(k..k + 4).is_some_and(|four| (1..4).all(|i| four[i][1] == four[0][1] + i)) {
-                        copy::transpose(from.add(some[k][1]), &offsets[..lanes], [0, 1, 2, 3].map(|i| to.add((k + i) * pitch)));
+                    if lanes >= 4
+                        && some.get(k..k + 4).is_some_and(|four| (1..4).all(|i| four[i][1] == four[0][1] + i))
+                    {
+                        copy::transpose(
+                            from.add(some[k][1]),
+                            &offsets[..lanes],
+                            [0, 1, 2, 3].map(|i| to.add((k + i) * pitch)),
+                        );
                         k += 4;
                     } else {
-                        (0..lanes).for_each(|lane| *to.add(k * pitch + lane) = *from.add(some[k][1] + offsets[lane]));
+                        (0..lanes).for_each(|lane| {
+                            *to.add(k * pitch + lane) = *from.add(some[k][1] + offsets[lane])
+                        });
                         k += 1;
                     }
                 }
@@ -128,7 +150,11 @@ impl<T: Scalar> Panels<'_, T> {
         let most = ROWS / parts;
         while !rows.is_empty() {
             // Two middling panels are quicker than a full one and a thin one.
-            let (own, rest) = rows.split_at(if (most + 1..2 * most - 1).contains(&rows.len()) { rows.len().div_ceil(2) } else { rows.len().min(most) });
+            let (own, rest) = rows.split_at(if (most + 1..2 * most - 1).contains(&rows.len()) {
+                rows.len().div_ceil(2)
+            } else {
+                rows.len().min(most)
+            });
             // SAFETY: passed on from the caller.
             unsafe {
                 match own.len() * parts {
@@ -146,7 +172,12 @@ impl<T: Scalar> Panels<'_, T> {
 
     /// Out of line, so that each size has all the registers to itself.
     #[inline(never)]
-    unsafe fn row_panel<S: Simd, R: Real, const M: usize>(&self, simd: S, rows: &[[usize; 3]], next: &[[usize; 3]]) {
+    unsafe fn row_panel<S: Simd, R: Real, const M: usize>(
+        &self,
+        simd: S,
+        rows: &[[usize; 3]],
+        next: &[[usize; 3]],
+    ) {
         simd.vectorize(
             #[inline(always)]
             || {
@@ -167,24 +198,38 @@ impl<T: Scalar> Panels<'_, T> {
 
     /// Computes `N` vectors of columns from `first` on, and returns `N`.
     #[inline(always)]
-    unsafe fn tile<S: Simd, R: Real, const M: usize, const N: usize>(&self, simd: S, rows: &[[usize; 3]], next: &[[usize; 3]], first: usize) -> usize {
-        let (Self { operands, columns, steps }, parts, (lanes, width)) = (*self, size_of::<T>() / size_of::<R>(), sizes::<S, T>());
+    unsafe fn tile<S: Simd, R: Real, const M: usize, const N: usize>(
+        &self,
+        simd: S,
+        rows: &[[usize; 3]],
+        next: &[[usize; 3]],
+        first: usize,
+    ) -> usize {
+        let (Self { operands, columns, steps }, parts, (lanes, width)) =
+            (*self, size_of::<T>() / size_of::<R>(), sizes::<S, T>());
         // SAFETY: passed on from the caller; `rows` has `M / parts` entries, and there are `N` vectors from `first` on.
         unsafe {
             let column = |n: usize| columns.offsets.get_unchecked((first + n) * lanes);
-            let left: [*const R; M] = std::array::from_fn(|m| operands.lhs.add(rows.get_unchecked(m / parts)[LHS]).cast::<R>().add(m % parts));
+            let left: [*const R; M] = std::array::from_fn(|m| {
+                operands.lhs.add(rows.get_unchecked(m / parts)[LHS]).cast::<R>().add(m % parts)
+            });
             let packed = |v: usize| (v / width * steps.len() * width + v % width) * lanes;
-            let right: [*const T; N] = std::array::from_fn(|n| operands.rhs.add(if columns.is_packed { packed(first + n) } else { column(n)[RHS] }));
+            let right: [*const T; N] = std::array::from_fn(|n| {
+                operands.rhs.add(if columns.is_packed { packed(first + n) } else { column(n)[RHS] })
+            });
             if steps.len() >= 8 {
                 for row in next.iter().take(M / parts) {
-                    (0..N).step_by(2).for_each(|n| machine::prefetch(operands.out.add(row[OUT] + column(n)[OUT])));
+                    (0..N)
+                        .step_by(2)
+                        .for_each(|n| machine::prefetch(operands.out.add(row[OUT] + column(n)[OUT])));
                 }
             }
             let mut sums = [[R::splat(simd, R::ZERO); N]; M];
             macro_rules! step {
                 ($step:expr) => {{
                     let [i, j] = *$step;
-                    let vectors: [R::Vector<S>; N] = std::array::from_fn(|n| right[n].add(j).cast::<R::Vector<S>>().read_unaligned());
+                    let vectors: [R::Vector<S>; N] =
+                        std::array::from_fn(|n| right[n].add(j).cast::<R::Vector<S>>().read_unaligned());
                     for m in 0..M {
                         let x = R::splat(simd, *left[m].add(i * parts));
                         for n in 0..N {
@@ -208,14 +253,21 @@ impl<T: Scalar> Panels<'_, T> {
                 for n in 0..N {
                     results[m][n] = match parts {
                         1 => sums[m][n],
-                        _ if is_plain => R::add(simd, sums[2 * m][n], times_i::<S, R>(simd, sums[(2 * m + 1).min(M - 1)][n])),
+                        _ if is_plain => R::add(
+                            simd,
+                            sums[2 * m][n],
+                            times_i::<S, R>(simd, sums[(2 * m + 1).min(M - 1)][n]),
+                        ),
                         _ => self.join::<S, R>(simd, sums[2 * m][n], sums[(2 * m + 1).min(M - 1)][n]),
                     };
                 }
             }
             let alpha = (&raw const operands.alpha).cast::<R>();
             for n in 0..N {
-                let (vector, is_contiguous) = (columns.offsets.get_unchecked((first + n) * lanes..), columns.is_contiguous.get_unchecked(first + n)[0]);
+                let (vector, is_contiguous) = (
+                    columns.offsets.get_unchecked((first + n) * lanes..),
+                    columns.is_contiguous.get_unchecked(first + n)[0],
+                );
                 for m in 0..M / parts {
                     let (mut value, row) = (results[m][n], operands.out.add(rows.get_unchecked(m)[OUT]));
                     if parts == 1 {
@@ -223,13 +275,21 @@ impl<T: Scalar> Panels<'_, T> {
                     }
                     if is_contiguous {
                         let to = row.add(column(n)[OUT]).cast::<R::Vector<S>>();
-                        to.write_unaligned(if operands.accumulate { R::add(simd, to.read_unaligned(), value) } else { value });
+                        to.write_unaligned(if operands.accumulate {
+                            R::add(simd, to.read_unaligned(), value)
+                        } else {
+                            value
+                        });
                         continue;
                     }
                     let elements = (&raw const value).cast::<T>();
                     for lane in (0..lanes).filter(|lane| *lane < vector.len()) {
                         let to = row.add(vector.get_unchecked(lane)[OUT]);
-                        *to = if operands.accumulate { (*to).plus(*elements.add(lane)) } else { *elements.add(lane) };
+                        *to = if operands.accumulate {
+                            (*to).plus(*elements.add(lane))
+                        } else {
+                            *elements.add(lane)
+                        };
                     }
                 }
             }

@@ -56,9 +56,18 @@ struct Depth {
 
 impl Matmul {
     pub fn new(shape: Shape) -> Self {
-        let Shape { groups: [batch, rows, columns, depth], lanes, width, element_size, packs_rows, packs_columns, .. } = &shape;
+        let Shape {
+            groups: [batch, rows, columns, depth],
+            lanes,
+            width,
+            element_size,
+            packs_rows,
+            packs_columns,
+            ..
+        } = &shape;
         // An odd number of lines between packed rows spreads them over the cache.
-        let pitch = (depth.block_size() * element_size).next_multiple_of(128) / element_size + 64 / element_size;
+        let pitch =
+            (depth.block_size() * element_size).next_multiple_of(128) / element_size + 64 / element_size;
         let (mut row_shapes, mut depth_shapes) = (Vec::new(), Vec::new());
         let rows = Tiles::new(&rows.axes, &rows.blocks, |tile| {
             let mut offsets = tiles::offsets(tile);
@@ -68,38 +77,73 @@ impl Matmul {
         });
         let depth = Tiles::new(&depth.axes, &depth.blocks, |tile| {
             let offsets = tiles::offsets(tile);
-            let step = |is_packed, k, at: &[usize; 3]| [if *packs_rows { k } else { at[LHS] }, if is_packed { k * lanes * width } else { at[RHS] }];
+            let step = |is_packed, k, at: &[usize; 3]| {
+                [if *packs_rows { k } else { at[LHS] }, if is_packed { k * lanes * width } else { at[RHS] }]
+            };
             depth_shapes.push(tile.to_vec());
-            let steps = [false, true].map(|is_packed| offsets.iter().enumerate().map(|(k, at)| step(is_packed, k, at)).collect());
+            let steps = [false, true]
+                .map(|is_packed| offsets.iter().enumerate().map(|(k, at)| step(is_packed, k, at)).collect());
             Depth { steps, shape: depth_shapes.len() - 1 }
         });
         let columns = Tiles::new(&columns.axes, &columns.blocks, |tile| {
             let offsets = tiles::offsets(tile);
-            let follow = |vector: &[[usize; 3]], b: usize| vector.len() == *lanes && vector.windows(2).all(|pair| pair[1][b] == pair[0][b] + 1);
-            let is_contiguous: Vec<[bool; 2]> = offsets.chunks(*lanes).map(|vector| [OUT, RHS].map(|b| follow(vector, b))).collect();
-            Columns { is_packed: *packs_columns || is_contiguous.iter().any(|[_, operand]| !operand), offsets, is_contiguous }
+            let follow = |vector: &[[usize; 3]], b: usize| {
+                vector.len() == *lanes && vector.windows(2).all(|pair| pair[1][b] == pair[0][b] + 1)
+            };
+            let is_contiguous: Vec<[bool; 2]> =
+                offsets.chunks(*lanes).map(|vector| [OUT, RHS].map(|b| follow(vector, b))).collect();
+            Columns {
+                is_packed: *packs_columns || is_contiguous.iter().any(|[_, operand]| !operand),
+                offsets,
+                is_contiguous,
+            }
         });
         let packer = |rows: &[Axis], depth: &[Axis]| {
             let dense = |axes: &[Axis], first: usize| {
-                let packed = |(i, axis): (usize, &Axis)| Axis { strides: [first * tiles::size(&axes[..i]), axis.strides[LHS], 0], ..*axis };
+                let packed = |(i, axis): (usize, &Axis)| Axis {
+                    strides: [first * tiles::size(&axes[..i]), axis.strides[LHS], 0],
+                    ..*axis
+                };
                 Vec::from_iter(axes.iter().enumerate().map(packed))
             };
-            Copy::new(&crate::cpu::call::simplify(&[dense(depth, 1), dense(rows, pitch)].concat()), *element_size)
+            Copy::new(
+                &crate::cpu::call::simplify(&[dense(depth, 1), dense(rows, pitch)].concat()),
+                *element_size,
+            )
         };
-        let row_packers = row_shapes.iter().filter(|_| *packs_rows).map(|rows| depth_shapes.iter().map(|depth| packer(rows, depth)).collect()).collect();
+        let row_packers = row_shapes
+            .iter()
+            .filter(|_| *packs_rows)
+            .map(|rows| depth_shapes.iter().map(|depth| packer(rows, depth)).collect())
+            .collect();
         let scratch = [
             columns.full().offsets.len().next_multiple_of(lanes * width) * depth.full().steps[0].len(),
             if *packs_rows { rows.full().offsets.len() * pitch } else { 0 },
         ];
         let Shape { swapped, column_parts, cycles, .. } = shape;
-        Self { swapped, batch: Tiles::points(&batch.axes), rows, columns, depth, row_packers, column_parts, scratch, cycles }
+        Self {
+            swapped,
+            batch: Tiles::points(&batch.axes),
+            rows,
+            columns,
+            depth,
+            row_packers,
+            column_parts,
+            scratch,
+            cycles,
+        }
     }
 
     /// # Safety
     /// The loops stay inside the buffers.
     pub unsafe fn run<T: Scalar>(&self, mut operands: Operands<T>) {
         if self.swapped {
-            operands = Operands { lhs: operands.rhs, rhs: operands.lhs, conj: [operands.conj[1], operands.conj[0]], ..operands };
+            operands = Operands {
+                lhs: operands.rhs,
+                rhs: operands.lhs,
+                conj: [operands.conj[1], operands.conj[0]],
+                ..operands
+            };
         }
         let operands = &operands;
         threads::split(self.batch.len() * self.rows.len() * self.column_parts, self.cycles, &|tasks| {
@@ -153,7 +197,13 @@ impl<T: Scalar> Tasks<'_, T> {
                 // SAFETY: the boxes are parts of the loops, and the scratch has room for the largest.
                 unsafe {
                     if let Some(packers) = matmul.row_packers.get(rows.shape) {
-                        packers[depth.shape].run_here(Operands { out: packed_rows, conj: [false; 2], alpha: T::ONE, accumulate: false, ..here });
+                        packers[depth.shape].run_here(Operands {
+                            out: packed_rows,
+                            conj: [false; 2],
+                            alpha: T::ONE,
+                            accumulate: false,
+                            ..here
+                        });
                         here.lhs = packed_rows;
                     }
                     for (column_at, columns) in matmul.columns.iter(own.clone()) {
@@ -165,7 +215,8 @@ impl<T: Scalar> Tasks<'_, T> {
                             }
                             operands.rhs = scratch;
                         }
-                        Panels { operands, columns, steps: &depth.steps[usize::from(columns.is_packed)] }.run::<S, R>(simd, &rows.offsets);
+                        Panels { operands, columns, steps: &depth.steps[usize::from(columns.is_packed)] }
+                            .run::<S, R>(simd, &rows.offsets);
                         work += rows.offsets.len() * columns.offsets.len() * depth.steps[0].len();
                     }
                 }
@@ -174,7 +225,13 @@ impl<T: Scalar> Tasks<'_, T> {
                 }
             }
             part = if part + 1 < parts { part + 1 } else { 0 };
-            row_box = if part > 0 { row_box } else if row_box + 1 < row_boxes { row_box + 1 } else { 0 };
+            row_box = if part > 0 {
+                row_box
+            } else if row_box + 1 < row_boxes {
+                row_box + 1
+            } else {
+                0
+            };
             if part == 0 && row_box == 0 {
                 batch = batches.next();
             }
