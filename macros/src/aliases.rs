@@ -52,7 +52,7 @@ pub fn checks(program: &Program, transcript: &Transcript) -> syn::Result<Vec<Tok
 }
 
 /// The tokens, with brackets opened up.
-fn words(tokens: TokenStream) -> Vec<String> {
+pub fn words(tokens: TokenStream) -> Vec<String> {
     let word = |token| match token {
         TokenTree::Group(group) => [vec!["(".into()], words(group.stream()), vec![")".into()]].concat(),
         other => vec![other.to_string()],

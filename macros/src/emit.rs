@@ -32,15 +32,31 @@ pub fn call(transcript: &Transcript) -> syn::Result<TokenStream> {
             reads.push(quote_spanned!(span=> #place.as_operand()));
             continue;
         }
-        // A pure place is borrowed only to be written, which lets the right side read its neighbours.
+        // A target is lent for the whole call, unless the right side may read it or its neighbours.
+        let root = aliases::words(tokens.clone())
+            .into_iter()
+            .find(|word| word.starts_with(|c: char| c.is_alphabetic() || c == '_'));
+        let others = operands
+            .iter()
+            .filter(|other| other.name.text != operand.name.text)
+            .filter_map(|other| transcript.hosts.get(&other.name.text));
+        let is_alone =
+            !others.flat_map(|other| aliases::words(other.tokens.clone())).any(|word| Some(word) == root);
         if !is_pure {
             let held = local("target", i);
             borrows.push(quote!(let #held = &mut #place;));
             place = quote!(#held);
         }
         let update = local("update", i);
-        reads.push(quote_spanned!(span=> #place.old_value()));
-        stores.push(quote_spanned!(span=> #place.set_value(#update)));
+        reads.push(if is_alone {
+            quote_spanned!(span=> #place.lend())
+        } else {
+            quote_spanned!(span=> #place.old_value())
+        });
+        stores.push(quote_spanned!(span=> match #update {
+            ::core::option::Option::Some(#update) => #place.set_value(#update),
+            ::core::option::Option::None => ::core::result::Result::Ok(()),
+        }));
         updates.push(update);
     }
     let aliases = aliases::checks(&program, transcript)?;
@@ -51,13 +67,16 @@ pub fn call(transcript: &Transcript) -> syn::Result<TokenStream> {
         let #outcome: ::tensorhlo::Result<_> = {
             use ::tensorhlo::{AsOperand as _, Destination as _};
             #(#borrows)*
-            let #outcome = {
-                static SITE: ::tensorhlo::Site = ::tensorhlo::Site::new(#source, &[#(#names),*]);
-                &SITE
-            }
-            .call(&[#(#aliases),*], [#(#reads),*]);
+            let #outcome = ::tensorhlo::Site::call(
+                {
+                    ::std::thread_local!(static SITE: ::tensorhlo::Site = const { ::tensorhlo::Site::new(#source, &[#(#names),*]) });
+                    &SITE
+                },
+                &[#(#aliases),*],
+                [#(#reads),*],
+            );
             match #outcome {
-                ::core::result::Result::Ok([#(#results,)* #(#updates,)*]) => {
+                ::core::result::Result::Ok(([#(#results),*], [#(#updates),*])) => {
                     ::core::result::Result::Ok((#(#results),*)) #(.and_then({ let stored = #stores; move |all| stored.map(|()| all) }))*
                 }
                 ::core::result::Result::Err(#fault) => ::core::result::Result::Err(#fault),

@@ -14,8 +14,8 @@ use crate::{Error, Result};
 pub(crate) struct Direct {
     steps: Vec<Prepared>,
     /// The size and alignment of each.
-    input_bytes: Vec<(usize, usize)>,
-    output_bytes: Vec<usize>,
+    inputs: Vec<(usize, usize)>,
+    outputs: Vec<(usize, usize)>,
     constants: Vec<c128>,
     scratch_bytes: usize,
 }
@@ -48,11 +48,14 @@ impl Direct {
             }
         }
         let (offsets, scratch_bytes) = pack(plan, &bytes);
-        let (mut places, mut input_bytes, mut constants) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut places, mut inputs, mut constants) = (Vec::new(), Vec::new(), Vec::new());
         for (id, slot) in plan.slots.iter().enumerate() {
             let place = match slot.source {
                 Source::Input(index) => {
-                    input_bytes.push((bytes[id], slot.ty.dtype.real().size()));
+                    inputs.push((
+                        if plan.outputs.contains(&id) { 0 } else { bytes[id] },
+                        slot.ty.dtype.real().size(),
+                    ));
                     Place::Input(index)
                 }
                 Source::Constant(number) => {
@@ -85,33 +88,47 @@ impl Direct {
             })
         };
         let steps = plan.steps.iter().zip(bodies).map(prepare).collect::<Result<_>>()?;
-        let output_bytes = plan.outputs.iter().map(|slot| bytes[*slot]).collect();
-        Ok(Self { steps, input_bytes, output_bytes, constants, scratch_bytes })
+        let outputs = plan
+            .outputs
+            .iter()
+            .map(|slot| (bytes[*slot], plan.slots[*slot].ty.dtype.real().size()))
+            .collect();
+        Ok(Self { steps, inputs, outputs, constants, scratch_bytes })
     }
 
-    /// Takes the row-major data of each operand, and gives that of each result.
-    pub fn run(&self, inputs: &[&[u8]]) -> Result<SmallVec<[Buffer; 2]>> {
-        let fits = |(data, (len, align)): (&&[u8], &(usize, usize))| {
-            data.len() == *len && data.as_ptr().addr() & (align - 1) == 0
+    /// Computes the row-major `outputs` from the row-major `inputs`. A donated input is given as its output
+    /// only, and is empty among the inputs.
+    #[inline]
+    pub fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        let fits = |data: &[u8], &(len, align): &(usize, usize)| {
+            data.len() == len && (len == 0 || data.as_ptr().addr() & (align - 1) == 0)
         };
-        assert!(inputs.len() == self.input_bytes.len() && inputs.iter().zip(&self.input_bytes).all(fits));
-        let mut outputs =
-            self.output_bytes.iter().map(|len| Buffer::new(*len)).collect::<Result<SmallVec<[_; 2]>>>()?;
-        let mut scratch = (self.scratch_bytes > 0).then(|| Buffer::new(self.scratch_bytes)).transpose()?;
+        assert!(
+            inputs.len() == self.inputs.len()
+                && inputs.iter().zip(&self.inputs).all(|(data, room)| fits(data, room))
+        );
+        assert!(
+            outputs.len() == self.outputs.len()
+                && outputs.iter().zip(&self.outputs).all(|(data, room)| fits(data, room))
+        );
+        let mut scratch = if self.scratch_bytes > 0 { Some(Buffer::new(self.scratch_bytes)?) } else { None };
         let scratch = scratch.as_deref_mut().unwrap_or_default().as_mut_ptr();
-        let inputs: SmallVec<[*const u8; 8]> = inputs.iter().map(|input| input.as_ptr()).collect();
-        let results: SmallVec<[*mut u8; 4]> = outputs.iter_mut().map(|output| output.as_mut_ptr()).collect();
+        let (inputs, outputs) = (|i: usize| inputs[i].as_ptr(), &mut |i: usize| outputs[i].as_mut_ptr());
         // SAFETY: all sizes are checked or were just allocated.
-        kernels::guarded(|| unsafe { self.execute(&inputs, &results, scratch) }).map_err(Error::Execution)?;
-        Ok(outputs)
+        kernels::guarded(|| unsafe { self.execute(&inputs, outputs, scratch) }).map_err(Error::Execution)
     }
 
     /// # Safety
     /// The buffers are apart, and have the sizes in `self`. A donated input is its output, and may be left out.
-    unsafe fn execute(&self, inputs: &[*const u8], outputs: &[*mut u8], scratch: *mut u8) {
-        let address = |place: &Place| match *place {
-            Place::Input(index) => inputs[index].cast_mut(),
-            Place::Output(index) => outputs[index],
+    unsafe fn execute(
+        &self,
+        inputs: &dyn Fn(usize) -> *const u8,
+        outputs: &mut dyn FnMut(usize) -> *mut u8,
+        scratch: *mut u8,
+    ) {
+        let mut address = |place: &Place| match *place {
+            Place::Input(index) => inputs(index).cast_mut(),
+            Place::Output(index) => outputs(index),
             Place::Constant(index) => std::ptr::from_ref(&self.constants[index]).cast_mut().cast(),
             Place::Scratch(offset) => scratch.wrapping_add(offset),
         };
@@ -132,11 +149,11 @@ impl Direct {
                     let fixed = operands.iter().map(|place| address(place).cast_const());
                     let inputs: Vec<*const u8> =
                         [round.as_ptr().cast_const().cast()].into_iter().chain(fixed).collect();
-                    let carried: Vec<*mut u8> = carried.iter().map(address).collect();
+                    let carried: Vec<*mut u8> = carried.iter().map(&mut address).collect();
                     for i in 0..*count {
                         round.set(i as i64);
                         // SAFETY: the plan gives a loop whole slots of its body's types.
-                        unsafe { body.execute(&inputs, &carried, address(scratch)) };
+                        unsafe { body.execute(&|i| inputs[i], &mut |i| carried[i], address(scratch)) };
                     }
                 }
             }

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use crate::types::{Dims, volume};
+use super::call::Axis;
+use super::kernels;
+use crate::types::{DType, Dims, volume};
 
 /// Labels in the order in which they lie in memory, outermost first.
 #[derive(Clone, Debug)]
@@ -43,25 +45,113 @@ fn size(strides: &[usize], extents: &[usize]) -> f64 {
     volume(extents.iter().zip(strides).filter(|(_, stride)| **stride != 0).map(|(extent, _)| *extent))
 }
 
-/// The layout for a result with the labels below `rank`.
-///
-/// It is that of the larger operand, with the other's labels in place of the summed ones, so that the large
-/// operand and the result are streamed side by side. Labels that the next step sums go innermost among them.
-pub(super) fn for_result(
-    operands: &[&[usize]],
-    extents: &[usize],
-    rank: usize,
-    summed_next: &dyn Fn(usize) -> bool,
-) -> Layout {
-    let (first, last) = (operands[0], operands[operands.len() - 1]);
-    let (large, small) =
-        if size(first, extents) >= size(last, extents) { (first, last) } else { (last, first) };
-    let mut layout = Layout::of(large, (0..extents.len()).filter(|label| large[*label] != 0)).0;
-    let mut new = Layout::of(small, (0..rank).filter(|label| large[*label] == 0)).0;
-    if size(small, extents) * 16.0 < size(large, extents) {
-        new.sort_by_key(|label| summed_next(*label));
+/// Below this many multiply-adds, comparing layouts would take longer than it saves.
+const WORTH_COMPARING: f64 = 1e5;
+
+/// A step that makes a tensor with the labels below `rank`.
+pub(super) struct Step<'a> {
+    /// One or two.
+    pub operands: Vec<&'a [usize]>,
+    pub extents: &'a [usize],
+    pub rank: usize,
+}
+
+/// The contraction that reads a tensor next.
+pub(super) struct Reader {
+    /// Its label for each label of the tensor.
+    pub labels: Dims,
+    /// The strides of its other operand, if that is laid out already, and else the labels that it has.
+    pub partner: Result<Dims, Dims>,
+    pub extents: Dims,
+    pub rank: usize,
+    /// Its result is row-major.
+    pub is_last: bool,
+}
+
+impl Step<'_> {
+    /// The layout of the result that is quickest to write and then to read.
+    pub fn best_layout(&self, reader: Option<&Reader>, dtype: DType) -> Layout {
+        let natural = self.natural_layout();
+        let Some(reader) = reader.filter(|r| {
+            volume(r.extents.clone()).max(volume(self.extents.iter().copied())) >= WORTH_COMPARING
+        }) else {
+            return natural;
+        };
+        let partner = |label: usize| match &reader.partner {
+            Ok(strides) => strides[reader.labels[label]],
+            Err(labels) => labels.contains(&reader.labels[label]).into(),
+        };
+        // For the reader, a label is a batch label, its own, or summed.
+        let role = |label: usize| {
+            if reader.labels[label] >= reader.rank { 2 } else { usize::from(partner(label) == 0) }
+        };
+        let sorted = |key: &dyn Fn(usize) -> (usize, Reverse<usize>)| {
+            let mut layout = natural.clone();
+            layout.0.sort_by_key(|label| key(*label));
+            layout
+        };
+        let has = |operand: usize, label: usize| {
+            usize::from(self.operands[operand.min(self.operands.len() - 1)][label] != 0)
+        };
+        let mut candidates = vec![
+            natural.clone(),
+            sorted(&|label| (role(label), Reverse(0))),
+            sorted(&|label| (role(label), Reverse(partner(label)))),
+            sorted(&|label| ([0, 2, 1][role(label)], Reverse(0))),
+            sorted(&|label| {
+                (2 - has(0, label) * (1 + has(1, label)), Reverse(usize::from(role(label) != 2)))
+            }),
+            sorted(&|label| {
+                (2 - has(1, label) * (1 + has(0, label)), Reverse(usize::from(role(label) != 2)))
+            }),
+            sorted(&|label| (0, Reverse(partner(label).wrapping_sub(1)))),
+        ];
+        let mut seen = std::collections::HashSet::new();
+        candidates.retain(|layout| seen.insert(layout.0.clone()));
+        let cycles = |layout: &Layout| (self.cycles(layout, dtype) + reader.cycles(layout, dtype)) as u64;
+        if candidates.len() == 1 {
+            natural
+        } else {
+            candidates.into_iter().min_by_key(cycles).unwrap_or(natural)
+        }
     }
-    layout.insert_many(layout.iter().rposition(|label| *label >= rank).unwrap_or(0), new);
-    layout.retain(|label| *label < rank);
-    Layout(layout)
+
+    /// That of the larger operand, with the other's labels in place of the summed ones, so that the large
+    /// operand and the result are streamed side by side.
+    fn natural_layout(&self) -> Layout {
+        let Self { operands, extents, rank } = self;
+        let (first, last) = (operands[0], operands[operands.len() - 1]);
+        let (large, small) =
+            if size(first, extents) >= size(last, extents) { (first, last) } else { (last, first) };
+        let mut layout = Layout::of(large, (0..extents.len()).filter(|label| large[*label] != 0)).0;
+        let new = Layout::of(small, (0..*rank).filter(|label| large[*label] == 0)).0;
+        layout.insert_many(layout.iter().rposition(|label| label >= rank).unwrap_or(0), new);
+        layout.retain(|label| *label < *rank);
+        Layout(layout)
+    }
+
+    fn cycles(&self, result: &Layout, dtype: DType) -> f64 {
+        let [a, b] = self.operands[..] else { return 0.0 };
+        let out = result.strides(self.extents);
+        kernels::cycles(
+            &Vec::from_iter(
+                (0..out.len()).map(|l| Axis { extent: self.extents[l], strides: [out[l], a[l], b[l]] }),
+            ),
+            dtype,
+        )
+    }
+}
+
+impl Reader {
+    fn cycles(&self, layout: &Layout, dtype: DType) -> f64 {
+        let own = Layout(layout.0.iter().map(|label| self.labels[*label]).collect()).strides(&self.extents);
+        // A partner that comes later will follow this operand's order.
+        let partner = self.partner.clone().unwrap_or_else(|labels| {
+            let mut layout = Layout::of(&own, labels);
+            layout.0.sort_by_key(|label| own[*label] == 0);
+            layout.strides(&self.extents)
+        });
+        let step = Step { operands: vec![&own, &partner], extents: &self.extents, rank: self.rank };
+        step.cycles(&if self.is_last { Layout::row_major(self.rank) } else { step.natural_layout() }, dtype)
+    }
 }

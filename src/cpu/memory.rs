@@ -4,6 +4,7 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 use std::path::Path;
@@ -14,7 +15,7 @@ use crate::{Error, Result, error};
 /// A cache line, and what PJRT needs in order to borrow memory without a copy.
 pub(crate) const ALIGNMENT: usize = 64;
 
-/// Below this size the allocator does as well as the pool.
+/// Smaller blocks come in powers of two, and each thread keeps one of each size.
 const POOLED_FROM: usize = 16 << 10;
 const POOL_BYTES: usize = 1 << 30;
 const POOL_BLOCKS: usize = 64;
@@ -22,6 +23,10 @@ const HUGE_PAGE: usize = 2 << 20;
 
 /// Oldest first.
 static POOL: Mutex<VecDeque<Vec<u8>>> = Mutex::new(VecDeque::new());
+
+thread_local! {
+    static SPARE: [Cell<Vec<u8>>; POOLED_FROM.ilog2() as usize + 1] = const { [const { Cell::new(Vec::new()) }; _] };
+}
 
 /// Aligned bytes.
 pub(crate) struct Buffer {
@@ -32,15 +37,26 @@ pub(crate) struct Buffer {
 
 impl Buffer {
     /// `len` bytes with any contents.
+    #[inline]
     pub fn new(len: usize) -> Result<Self> {
         let needed = len + ALIGNMENT;
-        let block = if needed < POOLED_FROM { vec![0; needed] } else { large_block(needed)? };
-        Ok(Self { start: block.as_ptr().align_offset(ALIGNMENT), block, len })
+        let block = if needed < POOLED_FROM {
+            small_block(needed.next_power_of_two())
+        } else {
+            large_block(needed + 1)?
+        };
+        Ok(Self { start: block.as_ptr().addr().wrapping_neg() % ALIGNMENT, block, len })
     }
 }
 
 fn pool() -> MutexGuard<'static, VecDeque<Vec<u8>>> {
     POOL.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[inline]
+fn small_block(len: usize) -> Vec<u8> {
+    let spare = SPARE.try_with(|spare| spare[len.ilog2() as usize].take()).unwrap_or_default();
+    if spare.is_empty() { vec![0; len] } else { spare }
 }
 
 fn large_block(len: usize) -> Result<Vec<u8>> {
@@ -73,8 +89,13 @@ fn large_block(len: usize) -> Result<Vec<u8>> {
 }
 
 impl Drop for Buffer {
+    #[inline]
     fn drop(&mut self) {
-        if (POOLED_FROM..=POOL_BYTES).contains(&self.block.len()) {
+        if self.block.len() <= POOLED_FROM {
+            let _ = SPARE.try_with(|spare| {
+                spare[self.block.len().ilog2() as usize].set(std::mem::take(&mut self.block))
+            });
+        } else if self.block.len() <= POOL_BYTES {
             let mut pool = pool();
             pool.push_back(std::mem::take(&mut self.block));
             while pool.len() > POOL_BLOCKS || pool.iter().map(Vec::len).sum::<usize>() > POOL_BYTES {
@@ -87,12 +108,14 @@ impl Drop for Buffer {
 impl Deref for Buffer {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         &self.block[self.start..][..self.len]
     }
 }
 
 impl DerefMut for Buffer {
+    #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.block[self.start..][..self.len]
     }

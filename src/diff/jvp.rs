@@ -102,8 +102,9 @@ impl<'a> Jvp<'a> {
                 total(&mut self.recording.builder, parts)
             }
             Op::Marked(_, operands) => self.tangent(operands[0]),
-            Op::Input(_) | Op::Constant(_) => None,
-            Op::Largest(_) | Op::Repeat(_) | Op::Result(..) => {
+            // `Largest` is only ever a scale that cancels.
+            Op::Input(_) | Op::Constant(_) | Op::Largest(_) => None,
+            Op::Repeat(_) | Op::Result(..) => {
                 unreachable!("slices and exponents come after differentiation")
             }
         })

@@ -97,6 +97,15 @@ impl Notation {
         matches!(&self.form, Form::Statements(program) if program.operands().iter().any(|own| own.name.text == name))
     }
 
+    /// The operands that the program writes to, but does not return.
+    pub fn unreturned(&self) -> Vec<String> {
+        let Form::Statements(program) = &self.form else { return Vec::new() };
+        let is_lost = |operand: &ast::Operand| {
+            operand.updated && operand.required && !self.results().contains(&&*operand.name.text)
+        };
+        program.operands().into_iter().filter(is_lost).map(|operand| operand.name.text).collect()
+    }
+
     /// The names of the results, without any derivatives.
     pub fn results(&self) -> Vec<&str> {
         match &self.form {

@@ -26,7 +26,16 @@ impl Program {
                 self.outputs.iter().find(|(name, output)| *output == value && !self.inputs.contains(name));
             names.push(own.map_or(format!("{prefix}{}", value.0), |(name, _)| quoted(name)));
             let writer = Writer { program: self, names: &names };
-            text += &format!("{} := {}\n", writer.whole(value), writer.node(node)?);
+            let mut node = node.clone();
+            // A scale of 0 discards only the statement's own target.
+            if let Op::Add(terms) = &mut node.op
+                && let Some(term) =
+                    terms.iter_mut().find(|term| term.scale.is_some_and(|scale| scale.strong_zero))
+            {
+                text += &format!("{} := {}\n", writer.whole(value), writer.factor(&term.factor));
+                term.factor = Factor::plain(value, node.ty.rank());
+            }
+            text += &format!("{} := {}\n", writer.whole(value), writer.node(&node)?);
         }
         let writer = Writer { program: self, names: &names };
         let mut renamed: Vec<_> =

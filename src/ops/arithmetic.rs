@@ -56,8 +56,16 @@ functions! {
     conj "[#] := conj(X)"
     /// The sum of all elements.
     sum "sum(#; X)"
-    /// The Frobenius norm, a real scalar.
-    norm "sqrt(real(conj(X) * X))"
+}
+
+impl Tensor {
+    /// The Frobenius norm, a real scalar. It neither overflows nor underflows on the way, and its slope at 0 is 0.
+    pub fn norm(&self) -> Result<Self> {
+        // The result does not depend on the scale, so neither do its derivatives.
+        let scale = crate::stop_gradient(self.largest()?)?;
+        let template = "zero = 1 - sign(Y); u[#] := X / (Y + zero); Y * sqrt(real(conj(u[#]) * u[#]) + zero)";
+        formula(template, &[self.as_operand()?, scale.as_operand()?])
+    }
 }
 
 macro_rules! operators {

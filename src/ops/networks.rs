@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{apply, program};
-use crate::runtime::Key;
+use crate::runtime::{Callable, Key};
 use crate::tensor::{AsOperand, Destination, Operand, Tensor};
 use crate::types::join;
 use crate::{Error, Notation, Result};
@@ -49,7 +49,7 @@ impl<'a> Labelled<'a> {
 ///
 /// Operands of different Rust types can be passed as `&[&dyn AsOperand]`.
 pub fn einsum(subscripts: &str, operands: &[impl AsOperand]) -> Result<Tensor> {
-    let operands = operands.iter().map(AsOperand::as_operand).collect::<Result<SmallVec<[_; 4]>>>()?;
+    let operands = Operand::all(operands.iter().map(AsOperand::as_operand))?;
     let word = |bytes: &[u8]| bytes.iter().fold(1, |word, byte| word << 8 | usize::from(*byte));
     apply(Key::new("einsum", &operands).with(subscripts.as_bytes().chunks(7).map(word)), &operands, |types| {
         program(
@@ -71,8 +71,7 @@ pub fn einsum(subscripts: &str, operands: &[impl AsOperand]) -> Result<Tensor> {
 /// # Ok::<(), tensorhlo::Error>(())
 /// ```
 pub fn ncon(tensors: &[Labelled]) -> Result<Tensor> {
-    let operands =
-        tensors.iter().map(|tensor| tensor.operand.as_operand()).collect::<Result<SmallVec<[_; 4]>>>()?;
+    let operands = Operand::all(tensors.iter().map(|tensor| tensor.operand.as_operand()))?;
     apply(
         tensors.iter().fold(Key::new("ncon", &operands), |key, tensor| tensor.add_to(key)),
         &operands,
@@ -83,7 +82,7 @@ pub fn ncon(tensors: &[Labelled]) -> Result<Tensor> {
             if let Some(same) = labels.chunk_by(|a, b| a == b).find(is_wrong) {
                 let rule = "a positive label occurs twice, a negative one once, and 0 never";
                 return Err(Error::Argument(format!(
-                    "label {} occurs {} times, but in `ncon` {rule}",
+                    "label {} is on {} of the axes, but in `ncon` {rule}",
                     same[0],
                     same.len()
                 )));
@@ -153,17 +152,19 @@ fn update(
     beta: &dyn AsOperand,
 ) -> Result<()> {
     const NAMES: [&str; 5] = ["C", "α", "β", "A", "B"];
-    let scalars = [c.old_value(), alpha.as_operand(), beta.as_operand()];
-    let operands = scalars
-        .into_iter()
-        .chain(factors.iter().map(|x| x.operand.as_operand()))
-        .collect::<Result<SmallVec<[Operand; 5]>>>()?;
+    let scalars = [c.lend(), alpha.as_operand(), beta.as_operand()];
+    let mut operands =
+        Operand::all(scalars.into_iter().chain(factors.iter().map(|x| x.operand.as_operand())))?;
     let key = Key::new("update", &operands).with(labels.iter().map(|label| *label as usize));
-    let result = apply(factors.iter().fold(key, |key, factor| factor.add_to(key)), &operands, |types| {
-        let (c, product) =
-            (join(labels, ","), join(factors.iter().zip(&NAMES[3..]).map(|(x, name)| x.text(name)), " * "));
-        program(&Notation::parse(&format!("C[{c}] = β * C[{c}] + α * {product}"))?, &NAMES, types)
-    })?;
+    let callable =
+        Callable::cached(&factors.iter().fold(key, |key, factor| factor.add_to(key)), &operands, |types| {
+            let (c, product) = (
+                join(labels, ","),
+                join(factors.iter().zip(&NAMES[3..]).map(|(x, name)| x.text(name)), " * "),
+            );
+            program(&Notation::parse(&format!("C[{c}] = β * C[{c}] + α * {product}"))?, &NAMES, types)
+        })?;
+    let result = callable.update(&mut operands, 1)?.pop();
     drop(operands);
-    c.set_value(result)
+    result.map_or(Ok(()), |result| c.set_value(result))
 }

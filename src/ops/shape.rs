@@ -6,7 +6,7 @@ use super::apply;
 use crate::ir::{Builder, Op, Value, Window};
 use crate::runtime::Key;
 use crate::tensor::{AsOperand, Destination, Operand, Tensor};
-use crate::types::{DType, Dims, Type, volume};
+use crate::types::{DType, Dims, Kind, Type, volume};
 use crate::{Error, Result};
 
 /// A slice of a tensor, as the target of `=`, `+=` or `-=`; see [`Tensor::slice_mut`].
@@ -64,6 +64,15 @@ impl Tensor {
         let operands = [self.as_operand()?];
         operation(Key::new("cast", &operands).with([dtype as usize]), &operands, |builder, x| {
             Ok(builder.convert(x[0], dtype))
+        })
+    }
+
+    /// The largest absolute value. It has no derivative.
+    pub(super) fn largest(&self) -> Result<Self> {
+        let operands = [self.as_operand()?];
+        operation(Key::new("largest", &operands), &operands, |builder, x| {
+            let x = builder.convert(x[0], self.dtype().raise(Kind::Real));
+            Ok(builder.push(Op::Largest(x), Type::new(builder.ty(x).dtype.real(), &[])))
         })
     }
 

@@ -1,6 +1,6 @@
 //! A loaded plugin: compiling modules and running them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 
 use super::ffi::{self, Handler};
@@ -27,6 +27,8 @@ pub(crate) struct Client {
     api: Api,
     client: Handle,
     device: Handle,
+    /// The plugin's file.
+    pub path: PathBuf,
 }
 
 /// A compiled module.
@@ -143,7 +145,12 @@ impl Client {
             let client = api.call(sys::ClientCreate::default()).map_err(|error| unusable(&error))?.client;
             let found = api.call(sys::ClientDevices { client, ..Default::default() })?;
             let devices = ffi::slice(found.addressable_devices, found.num_addressable_devices);
-            Ok(Self { api, client, device: *devices.first().ok_or_else(|| unusable(&"it has no device"))? })
+            Ok(Self {
+                api,
+                client,
+                path: path.into(),
+                device: *devices.first().ok_or_else(|| unusable(&"it has no device"))?,
+            })
         }
     }
 
@@ -181,24 +188,59 @@ impl Client {
             ..Default::default()
         };
         // SAFETY: everything pointed to outlives the call.
-        let handle = unsafe { self.api.call(arguments) }?.executable;
-        // SAFETY: called once, with the handle above.
+        Ok(self.adopt(unsafe { self.api.call(arguments) }?.executable, operands, results))
+    }
+
+    /// As [`Client::compile`], from what [`Executable::serialize`] gave with this plugin on this kind of machine.
+    pub fn deserialize(
+        &'static self,
+        bytes: &[u8],
+        operands: Vec<Type>,
+        results: Vec<Type>,
+    ) -> Result<Executable> {
+        let (serialized_executable, serialized_executable_size) = (bytes.as_ptr(), bytes.len());
+        let arguments = sys::Deserialize {
+            client: self.client,
+            serialized_executable,
+            serialized_executable_size,
+            ..Default::default()
+        };
+        // SAFETY: the bytes outlive the call.
+        Ok(self.adopt(unsafe { self.api.call(arguments) }?.loaded_executable, operands, results))
+    }
+
+    fn adopt(&'static self, handle: Handle, operands: Vec<Type>, results: Vec<Type>) -> Executable {
+        // SAFETY: called once, with `handle`.
         let destroy = |api: Api, executable| unsafe {
             api.call(sys::ExecutableDestroy { executable, ..Default::default() }).map(drop)
         };
-        Ok(Executable {
-            client: self,
-            executable: Owned { api: self.api, handle, destroy },
-            operands,
-            results,
-        })
+        Executable { client: self, executable: Owned { api: self.api, handle, destroy }, operands, results }
     }
 }
 
 impl Executable {
+    pub fn serialize(&self) -> Result<Vec<u8>> {
+        let Owned { api, handle: loaded_executable, .. } = self.executable;
+        // SAFETY: the bytes are copied before their owner is deleted, and each object is destroyed once.
+        unsafe {
+            let executable =
+                api.call(sys::GetExecutable { loaded_executable, ..Default::default() })?.executable;
+            let bytes = api.call(sys::Serialize { executable, ..Default::default() }).map(|serialized| {
+                let bytes =
+                    ffi::slice(serialized.serialized_bytes, serialized.serialized_bytes_size).to_vec();
+                serialized
+                    .serialized_executable_deleter
+                    .inspect(|delete| delete(serialized.serialized_executable));
+                bytes
+            });
+            api.call(sys::UnloadedDestroy { executable, ..Default::default() })?;
+            bytes
+        }
+    }
+
     /// Runs to completion on row-major data. Aligned data is lent to a CPU plugin without a copy.
     pub fn run(&self, operands: &[&[u8]]) -> Result<Vec<Output>> {
-        let Client { api, client, device } = *self.client;
+        let Client { api, client, device, .. } = *self.client;
         assert!(operands.iter().map(|data| data.len() as f64).eq(self.operands.iter().map(Type::bytes)));
         // Locals drop in reverse: first the buffers go, then we wait until the plugin has let go of the data.
         let mut returned = Vec::new();

@@ -104,6 +104,19 @@ structs! {
         num_dims: usize, byte_strides: Handle, num_byte_strides: usize, host_buffer_semantics: c_int,
         device: Handle, memory: Handle, device_layout: Handle, done_with_host_buffer: Handle, buffer: Handle,
     }
+    UnloadedDestroy = "PJRT_Executable_Destroy_Args" @ 40 { extension_start: Handle, executable: Handle }
+    Serialize = "PJRT_Executable_Serialize_Args" @ 49 {
+        extension_start: Handle, executable: Handle, serialized_bytes: *const u8, serialized_bytes_size: usize,
+        serialized_executable: Handle, serialized_executable_deleter: Option<unsafe extern "C" fn(Handle)>,
+    }
+    GetExecutable = "PJRT_LoadedExecutable_GetExecutable_Args" @ 51 {
+        extension_start: Handle, loaded_executable: Handle, executable: Handle,
+    }
+    Deserialize = "PJRT_Executable_DeserializeAndLoad_Args" @ 56 {
+        extension_start: Handle, client: Handle, serialized_executable: *const u8, serialized_executable_size: usize,
+        loaded_executable: Handle, overridden_serialized_compile_options: Handle,
+        overridden_serialized_compile_options_size: usize,
+    }
     ExecutableDestroy = "PJRT_LoadedExecutable_Destroy_Args" @ 50 { extension_start: Handle, executable: Handle }
     Execute = "PJRT_LoadedExecutable_Execute_Args" @ 55 {
         extension_start: Handle, executable: Handle, options: *mut ExecuteOptions,

@@ -75,11 +75,12 @@ pub(crate) struct Callable {
     pub program: Program,
     pub memory_limit: Option<u64>,
     executable: OnceLock<Executable>,
+    in_place: OnceLock<Executable>,
 }
 
 impl Callable {
     pub fn new(program: Program) -> Self {
-        Self { program, memory_limit: None, executable: OnceLock::new() }
+        Self { program, memory_limit: None, executable: OnceLock::new(), in_place: OnceLock::new() }
     }
 
     pub fn with_limit(self, memory_limit: Option<u64>) -> Self {
@@ -114,17 +115,45 @@ impl Callable {
     pub fn call(&self, operands: &[Operand]) -> Result<Results> {
         match Trace::innermost(operands) {
             Some(trace) => trace.record(self, operands),
-            None => self.executable()?.call(operands),
+            None => {
+                let mut results = Results::new();
+                self.executable(&self.executable, &[])?
+                    .call(operands, &mut [], |result| results.push(result))?;
+                Ok(results)
+            }
         }
     }
 
+    /// As [`Callable::call`], for a program whose last `updates` results are new values of operands. If those are
+    /// all lent, they are written in place and not returned.
     #[inline]
-    pub fn executable(&self) -> Result<&Executable> {
-        match self.executable.get() {
+    pub fn update(&self, operands: &mut [Operand], updates: usize) -> Result<Results> {
+        let is_direct =
+            updates > 0 && Engine::current() == Engine::Direct && Trace::innermost(operands).is_none();
+        if !is_direct || operands.iter().filter(|operand| operand.is_lent()).count() != updates {
+            return self.call(operands);
+        }
+        let (mut numbers, mut donated, mut results) =
+            (SmallVec::<[usize; 2]>::new(), SmallVec::<[&mut [u8]; 2]>::new(), Results::new());
+        for (number, bytes) in
+            operands.iter_mut().enumerate().filter_map(|(i, operand)| Some((i, operand.take_lent()?)))
+        {
+            numbers.push(number);
+            donated.push(bytes);
+        }
+        self.executable(&self.in_place, &numbers)?
+            .call(operands, &mut donated, |result| results.push(result))?;
+        Ok(results)
+    }
+
+    #[inline]
+    fn executable<'a>(&self, place: &'a OnceLock<Executable>, donated: &[usize]) -> Result<&'a Executable> {
+        match place.get() {
             Some(executable) => Ok(executable),
-            None => {
-                self.finished()?.load(Engine::current()).map(|loaded| self.executable.get_or_init(|| loaded))
-            }
+            None => self
+                .finished()?
+                .load_donating(Engine::current(), donated)
+                .map(|loaded| place.get_or_init(|| loaded)),
         }
     }
 }

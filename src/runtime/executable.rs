@@ -5,7 +5,7 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use super::{Engine, xla};
-use crate::cpu::{self, Direct, Plan};
+use crate::cpu::{self, Buffer, Direct, Plan};
 use crate::ir::Program;
 use crate::tensor::{AsOperand, Data, Operand, Tensor, numbers};
 use crate::types::{Type, c128};
@@ -30,12 +30,18 @@ pub(crate) type Results = SmallVec<[Tensor; 2]>;
 impl Program {
     /// Prepares the program for `engine`. If it needs more memory than the machine has, it is sliced or refused.
     pub fn load(&self, engine: Engine) -> Result<Executable> {
+        self.load_donating(engine, &[])
+    }
+
+    /// On [`Engine::Direct`], the last results can overwrite the operands with the numbers `donated`.
+    pub(super) fn load_donating(&self, engine: Engine, donated: &[usize]) -> Result<Executable> {
+        let donated = Vec::from_iter(donated.iter().copied().zip(self.outputs.len() - donated.len()..));
         // The system may promise memory that it does not have, and then kill the process for using it.
         let program = self.within(self.spare_memory()?)?;
         program.check_sizes()?;
         let multiply_adds = program.total_multiply_adds();
         let code = match engine {
-            Engine::Direct => Code::Direct(Direct::new(&Plan::new(&program, &[]))?),
+            Engine::Direct => Code::Direct(Direct::new(&Plan::new(&program, &donated))?),
             Engine::Pjrt(target) => Code::Pjrt(xla::compile(&program, target)?),
             Engine::Interpreter => Code::Interpreter(program.into_owned()),
         };
@@ -68,8 +74,10 @@ impl Executable {
     ///
     /// Operands of different Rust types can be passed as `&[&dyn AsOperand]`.
     pub fn run(&self, operands: &[impl AsOperand]) -> Result<Vec<Tensor>> {
-        let operands = operands.iter().map(AsOperand::as_operand).collect::<Result<SmallVec<[_; 4]>>>()?;
-        Ok(self.call(&operands)?.into_vec())
+        let operands = Operand::all(operands.iter().map(AsOperand::as_operand))?;
+        let mut results = Vec::with_capacity(self.results.len());
+        self.call(&operands, &mut [], |result| results.push(result))?;
+        Ok(results)
     }
 
     /// The work in one run, with any slicing that [`Program::load`] added.
@@ -77,7 +85,14 @@ impl Executable {
         self.multiply_adds
     }
 
-    pub(super) fn call(&self, operands: &[Operand]) -> Result<Results> {
+    /// Hands each result to `take`, except those that overwrite `donated`.
+    #[inline]
+    pub(super) fn call(
+        &self,
+        operands: &[Operand],
+        donated: &mut [&mut [u8]],
+        mut take: impl FnMut(Tensor),
+    ) -> Result<()> {
         if operands.len() != self.operands.len() {
             let (needed, given) = (self.operands.len(), operands.len());
             return Err(Error::Argument(format!("the program takes {needed} operands, but got {given}")));
@@ -87,7 +102,11 @@ impl Executable {
         let mut data = SmallVec::<[&[u8]; 4]>::new();
         for ((operand, (name, ty)), cell) in operands.iter().zip(&self.operands).zip(&mut cells) {
             data.push(match (operand.signature(), operand.data()?) {
-                ((dtype, shape, _), Data::Bytes(bytes)) if dtype == ty.dtype && *shape == *ty.shape => bytes,
+                ((dtype, shape, _), Data::Bytes(bytes))
+                    if dtype == ty.dtype && shape.iter().eq(&ty.shape) =>
+                {
+                    bytes
+                }
                 (_, Data::Number(number)) if ty.rank() == 0 && ty.dtype.holds(number) => {
                     *cell = ty.dtype.cell(number);
                     &bytemuck::bytes_of(cell)[..ty.dtype.size()]
@@ -99,14 +118,40 @@ impl Executable {
                 }
             });
         }
+        let Code::Direct(direct) = &self.code else {
+            return self.call_slowly(&data).map(|all| all.into_iter().for_each(take));
+        };
+        let types = &self.results[..self.results.len() - donated.len()];
+        let room = |ty: &Type| Buffer::new(ty.len() * ty.dtype.size());
+        match types {
+            [] => direct.run(&data, donated),
+            [ty] if donated.is_empty() => {
+                let mut buffer = room(ty)?;
+                direct.run(&data, &mut [&mut buffer]).map(|()| take(Tensor::from_buffer(ty.clone(), buffer)))
+            }
+            _ => {
+                let mut buffers = types.iter().map(room).collect::<Result<Vec<_>>>()?;
+                let outputs = buffers
+                    .iter_mut()
+                    .map(|buffer| &mut **buffer)
+                    .chain(donated.iter_mut().map(|bytes| &mut **bytes));
+                direct.run(&data, &mut Vec::from_iter(outputs))?;
+                types
+                    .iter()
+                    .zip(buffers)
+                    .for_each(|(ty, buffer)| take(Tensor::from_buffer(ty.clone(), buffer)));
+                Ok(())
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn call_slowly(&self, data: &[&[u8]]) -> Result<Vec<Tensor>> {
         let types = self.results.iter();
         match &self.code {
-            Code::Direct(direct) => Ok(types
-                .zip(direct.run(&data)?)
-                .map(|(ty, data)| Tensor::from_buffer(ty.clone(), data))
-                .collect()),
+            Code::Direct(_) => unreachable!("`call` runs it"),
             Code::Pjrt(executable) => {
-                types.zip(executable.run(&data)?).map(|(ty, output)| xla::to_tensor(output, ty)).collect()
+                types.zip(executable.run(data)?).map(|(ty, output)| xla::to_tensor(output, ty)).collect()
             }
             Code::Interpreter(program) => {
                 let inputs = data

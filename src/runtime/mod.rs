@@ -1,6 +1,7 @@
 //! Running programs: engines, executables and their cache.
 
 mod cache;
+mod disk;
 mod executable;
 mod site;
 mod xla;

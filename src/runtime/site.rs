@@ -1,54 +1,69 @@
 //! The run-time half of `tensor!`.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::cell::{OnceCell, RefCell};
+use std::sync::Arc;
+use std::thread::LocalKey;
 
-use smallvec::SmallVec;
-
-use super::cache::{Callable, Key, lock};
+use super::{Callable, Engine, Key, Results};
 use crate::front::{Notation, Options, Outputs};
 use crate::tensor::{Operand, Tensor};
-use crate::{Error, Result};
+use crate::{Error, OperandType, Result};
 
-/// One use of `tensor!`. It remembers its last program, so that a repeated call hashes nothing.
+/// One use of `tensor!` on one thread. It remembers its last program, so that a repeated call neither hashes nor locks.
 pub struct Site {
     source: &'static str,
     names: &'static [&'static str],
-    notation: OnceLock<Notation>,
-    last: Mutex<Option<(Key, Arc<Callable>)>>,
+    notation: OnceCell<Notation>,
+    last: RefCell<Option<Last>>,
+}
+
+struct Last {
+    engine: Engine,
+    types: Vec<OperandType>,
+    callable: Arc<Callable>,
 }
 
 impl Site {
     /// `names` are the operands of `source`, in the order in which they will be passed.
     pub const fn new(source: &'static str, names: &'static [&'static str]) -> Self {
-        Self { source, names, notation: OnceLock::new(), last: Mutex::new(None) }
+        Self { source, names, notation: OnceCell::new(), last: RefCell::new(None) }
     }
 
-    /// Returns the new results, then the new value of each operand that the program writes.
+    /// Returns the new results, and the new value of each written operand unless that was updated in place.
     ///
     /// `aliases` has pairs of operands that must be different objects, and whether they are the same.
     #[inline]
-    pub fn call<const N: usize, const R: usize>(
-        &self,
+    pub fn call<const N: usize, const R: usize, const U: usize>(
+        site: &'static LocalKey<Self>,
         aliases: &[([usize; 2], bool)],
         operands: [Result<Operand>; N],
-    ) -> Result<[Tensor; R]> {
+    ) -> Result<([Tensor; R], [Option<Tensor>; U])> {
+        let mut results = site.with(|site| site.run(aliases, &mut Operand::all(operands)?, U))?.into_iter();
+        let new = std::array::from_fn(|_| results.next().expect("the macro has counted the results"));
+        Ok((new, std::array::from_fn(|_| results.next())))
+    }
+
+    fn run(
+        &self,
+        aliases: &[([usize; 2], bool)],
+        operands: &mut [Operand],
+        updates: usize,
+    ) -> Result<Results> {
         if let Some((pair, _)) = aliases.iter().find(|(_, same)| *same) {
             let [written, other] = pair.map(|i| self.names[i]);
             return Err(Error::Argument(format!(
                 "`{other}` is `{written}`, which this block writes; use one spelling for both"
             )));
         }
-        let operands = operands.into_iter().collect::<Result<SmallVec<[_; 4]>>>()?;
-        let mut results = self.callable(&operands)?.call(&operands)?.into_iter();
-        Ok(std::array::from_fn(|_| results.next().expect("the macro has counted the results")))
-    }
-
-    fn callable(&self, operands: &[Operand]) -> Result<Arc<Callable>> {
-        let key = Key::new(self.source, operands);
-        if let Some((_, callable)) = lock(&self.last).as_ref().filter(|(last, _)| *last == key) {
-            return Ok(callable.clone());
+        let engine = Engine::current();
+        let fits = |last: &&Last| {
+            last.engine == engine
+                && operands.iter().zip(&last.types).all(|(operand, ty)| operand.has_type(ty))
+        };
+        if let Some(last) = self.last.borrow().as_ref().filter(fits) {
+            return last.callable.update(operands, updates);
         }
-        let callable = Callable::cached(&key, operands, |types| {
+        let callable = Callable::cached(&Key::new(self.source, operands), operands, |types| {
             let notation = match self.notation.get() {
                 Some(notation) => notation,
                 None => Notation::parse(self.source).map(|parsed| self.notation.get_or_init(|| parsed))?,
@@ -56,7 +71,14 @@ impl Site {
             let operands: Vec<_> = self.names.iter().copied().zip(types).collect();
             notation.lower(&operands, &Options::default(), Outputs::ResultsAndUpdates)
         })?;
-        *lock(&self.last) = Some((key, callable.clone()));
-        Ok(callable)
+        // A thread that waits for an order search may run other work, and come here again.
+        if let Ok(mut last) = self.last.try_borrow_mut() {
+            *last = Some(Last {
+                engine,
+                types: operands.iter().map(Operand::ty).collect(),
+                callable: callable.clone(),
+            });
+        }
+        callable.update(operands, updates)
     }
 }

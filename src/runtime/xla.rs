@@ -2,12 +2,16 @@
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use super::disk;
 use crate::cpu::{self, Buffer, Call};
 use crate::hlo::Target;
 use crate::ir::Program;
 use crate::pjrt::{self, Client, Handler, Output, RawBuffer};
 use crate::tensor::{Storage, Tensor};
 use crate::{Result, Type};
+
+/// Modules of at least this many lines are kept on disk.
+const WORTH_KEEPING: usize = 64;
 
 struct Kernels;
 
@@ -35,8 +39,20 @@ fn client(target: Target) -> Result<&'static Client> {
 
 pub(super) fn compile(program: &Program, target: Target) -> Result<pjrt::Executable> {
     let module = program.stablehlo(target)?.to_string();
-    let operands = program.operands().map(|(_, ty)| ty.clone()).collect();
-    client(target)?.compile(&module, operands, program.results().map(|(_, ty)| ty.clone()).collect())
+    let operands = || program.operands().map(|(_, ty)| ty.clone()).collect();
+    let (client, results) = (client(target)?, || program.results().map(|(_, ty)| ty.clone()).collect());
+    let entry =
+        (module.lines().count() >= WORTH_KEEPING).then(|| disk::Entry::new(&module, &client.path)).flatten();
+    if let Some(Ok(executable)) = entry
+        .as_ref()
+        .and_then(disk::Entry::read)
+        .map(|bytes| client.deserialize(&bytes, operands(), results()))
+    {
+        return Ok(executable);
+    }
+    let executable = client.compile(&module, operands(), results())?;
+    entry.and_then(|entry| entry.write(&executable.serialize().ok()?));
+    Ok(executable)
 }
 
 pub(super) fn to_tensor(output: Output, ty: &Type) -> Result<Tensor> {

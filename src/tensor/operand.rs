@@ -2,11 +2,14 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use half::{bf16, f16};
 use ndarray::{ArrayBase, ArrayRef, DataMut, Dimension};
 
-use super::Tensor;
+use smallvec::SmallVec;
+
+use super::{Inner, Storage, Tensor};
 use crate::trace::Traced;
 use crate::types::{DType, Dims, Element, Number, OperandType, Type, c64, c128};
 use crate::{Error, Labelled, Result, cpu};
@@ -18,6 +21,8 @@ enum Form<'a> {
     Tensor(Cow<'a, Tensor>),
     Array(DType, &'a [usize], &'a [u8]),
     Number(Number),
+    /// Memory that a program may update in place.
+    Lent(DType, Cow<'a, [usize]>, &'a mut [u8]),
 }
 
 /// Anything that a program can read: a [`Tensor`], an `ndarray` array or view of any strides, or a number.
@@ -41,6 +46,12 @@ pub trait Destination {
     #[doc(hidden)]
     fn old_value(&self) -> Result<Operand<'_>>;
 
+    /// The same, but so that a program can update it in place where that is possible.
+    #[doc(hidden)]
+    fn lend(&mut self) -> Result<Operand<'_>> {
+        self.old_value()
+    }
+
     /// Stores a value of the same type and shape.
     #[doc(hidden)]
     fn set_value(&mut self, value: Tensor) -> Result<()>;
@@ -53,7 +64,33 @@ pub(crate) enum Data<'a> {
     Number(Number),
 }
 
-impl Operand<'_> {
+impl<'a> Operand<'a> {
+    #[inline]
+    pub(crate) fn all(operands: impl IntoIterator<Item = Result<Self>>) -> Result<SmallVec<[Self; 5]>> {
+        let mut all = SmallVec::new();
+        for operand in operands {
+            all.push(operand?);
+        }
+        Ok(all)
+    }
+
+    #[inline]
+    pub(crate) fn has_type(&self, ty: &OperandType) -> bool {
+        let (dtype, shape, is_number) = self.signature();
+        dtype == ty.dtype()
+            && shape.iter().eq(ty.shape())
+            && is_number == matches!(ty, OperandType::Number(_))
+    }
+
+    pub(crate) fn is_lent(&self) -> bool {
+        matches!(self.0, Form::Lent(..))
+    }
+
+    /// The memory, if it is lent. The operand keeps its type, and has no data left.
+    pub(crate) fn take_lent(&mut self) -> Option<&'a mut [u8]> {
+        if let Form::Lent(_, _, bytes) = &mut self.0 { Some(std::mem::take(bytes)) } else { None }
+    }
+
     /// The type for which a program must be built in order to take this operand.
     pub fn ty(&self) -> OperandType {
         match self.signature() {
@@ -74,6 +111,7 @@ impl Operand<'_> {
                 (tensor.dtype(), tensor.shape(), tensor.traced().is_some_and(|traced| traced.is_number))
             }
             Form::Array(dtype, shape, _) => (*dtype, shape, false),
+            Form::Lent(dtype, shape, _) => (*dtype, shape, false),
             Form::Number(number) => (number.dtype(), &[], true),
         }
     }
@@ -83,6 +121,7 @@ impl Operand<'_> {
         match &self.0 {
             Form::Tensor(tensor) => tensor.bytes().map(Data::Bytes),
             Form::Array(_, _, bytes) => Ok(Data::Bytes(bytes)),
+            Form::Lent(_, _, bytes) => Ok(Data::Bytes(bytes)),
             Form::Number(number) => Ok(Data::Number(*number)),
         }
     }
@@ -96,6 +135,7 @@ impl Operand<'_> {
         match &self.0 {
             Form::Tensor(tensor) => Ok(Tensor::clone(tensor)),
             Form::Array(dtype, shape, bytes) => Tensor::from_bytes(Type::new(*dtype, shape), bytes),
+            Form::Lent(dtype, shape, bytes) => Tensor::from_bytes(Type::new(*dtype, shape), bytes),
             Form::Number(number) => Tensor::from_numbers(&Type::new(number.dtype(), &[]), [*number]),
         }
     }
@@ -115,6 +155,7 @@ impl AsOperand for Operand<'_> {
         Ok(Operand(match &self.0 {
             Form::Tensor(tensor) => Form::Tensor(Cow::Borrowed(tensor)),
             Form::Array(dtype, shape, bytes) => Form::Array(*dtype, shape, bytes),
+            Form::Lent(dtype, shape, bytes) => Form::Array(*dtype, shape, bytes),
             Form::Number(number) => Form::Number(*number),
         }))
     }
@@ -136,6 +177,17 @@ impl AsOperand for Tensor {
 impl Destination for Tensor {
     fn old_value(&self) -> Result<Operand<'_>> {
         self.as_operand()
+    }
+
+    /// Only memory that no clone shares is lent.
+    fn lend(&mut self) -> Result<Operand<'_>> {
+        if !matches!(Arc::get_mut(&mut self.0), Some(Inner { storage: Storage::Own(_), .. })) {
+            return self.old_value();
+        }
+        let Some(Inner { ty, storage: Storage::Own(buffer) }) = Arc::get_mut(&mut self.0) else {
+            unreachable!("checked above")
+        };
+        Ok(Operand(Form::Lent(ty.dtype, Cow::Borrowed(&ty.shape), buffer)))
     }
 
     fn set_value(&mut self, value: Tensor) -> Result<()> {
@@ -170,6 +222,18 @@ impl<T: Element, D: Dimension> Destination for ArrayRef<T, D> {
         self.as_operand()
     }
 
+    fn lend(&mut self) -> Result<Operand<'_>> {
+        if !self.is_standard_layout() {
+            return self.old_value();
+        }
+        let shape = self.shape().to_vec();
+        Ok(Operand(Form::Lent(
+            T::DTYPE,
+            Cow::Owned(shape),
+            bytemuck::cast_slice_mut(self.as_slice_mut().unwrap_or_default()),
+        )))
+    }
+
     fn set_value(&mut self, value: Tensor) -> Result<()> {
         self.assign(&value.view()?);
         Ok(())
@@ -185,6 +249,10 @@ impl<S: ndarray::Data<Elem: Element>, D: Dimension> AsOperand for ArrayBase<S, D
 impl<S: DataMut<Elem: Element>, D: Dimension> Destination for ArrayBase<S, D> {
     fn old_value(&self) -> Result<Operand<'_>> {
         self.as_operand()
+    }
+
+    fn lend(&mut self) -> Result<Operand<'_>> {
+        ArrayRef::lend(self)
     }
 
     fn set_value(&mut self, value: Tensor) -> Result<()> {

@@ -288,6 +288,14 @@ fn gradients_obey_a_memory_limit() {
 }
 
 #[test]
+fn notation_keeps_the_strong_zero() {
+    let operands: [(_, &dyn AsOperand); 3] =
+        [("C", &real(&[1], &[f64::NAN])), ("A", &real(&[1], &[1.0])), ("β", &0.0)];
+    let text = program_with("C[i] = β*C[i] + A[i]", &operands, &grad(&["A"])).unwrap().notation().unwrap();
+    assert_eq!(values(&run(&text, &operands, Engine::Direct)), [c128::ONE]);
+}
+
+#[test]
 fn edge_points() {
     let slope = |source: &str, x: Tensor| {
         let operands: [(_, &dyn AsOperand); 1] = [("x", &x)];

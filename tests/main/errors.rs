@@ -30,6 +30,8 @@ fn syntax() {
         "@einsum s = x",
         "@tensor fast=true s = x",
         "s = dim(V)*x",
+        "s = @notensor(2)*x",
+        "@tensor order=(k,z) s = x[k]*y[k]",
         "r[a,b,c] := U'[a,b,c]",
         "return x\ns = x",
     ];

@@ -116,6 +116,21 @@ fn writing_in_place() {
 }
 
 #[test]
+fn a_target_that_nothing_shares_is_updated_where_it_lies() -> Result<()> {
+    let (a, mut c, mut d) = (a(), Tensor::new(a())?, a());
+    let place = c.as_slice::<f64>()?.as_ptr();
+    tensor!(c[i, j] = 2.0f64 * c[i, j] + a[i, k] * a[k, j])?;
+    tensor!(c[i, j] -= c[j, i] * 2)?;
+    tensor! { d[i, j] = c[j, i]; c[i, j] = a[i, k] * c[k, j] }?;
+    assert_eq!(
+        (c.as_slice::<f64>()?, c.as_slice::<f64>()?.as_ptr()),
+        (&[-23.0, -88.0, -55.0, -204.0][..], place)
+    );
+    assert_eq!(d, array![[-9.0, -7.0], [-28.0, -30.0]]);
+    Ok(())
+}
+
+#[test]
 fn a_target_is_evaluated_once() -> Result<()> {
     let (mut sums, x, mut order) = ([array![1.0], array![10.0]], array![5.0], 0..2);
     tensor!(sums[order.next().unwrap()][i] += x[i])?;

@@ -49,6 +49,19 @@ fn complex_conventions() -> Result<()> {
 }
 
 #[test]
+fn the_norm_at_its_edges() {
+    on_every_engine(|| {
+        for scale in [1e200, 1.0, 1e-200] {
+            let (norm, slope) = value_and_gradient(Tensor::norm, array![3.0 * scale, -4.0 * scale], ())?;
+            assert_close(&values(&norm), &[(5.0 * scale).into()], 1e-15);
+            assert_close(&values(&slope), &[0.6.into(), (-0.8).into()], 1e-15);
+        }
+        assert_eq!(list(&gradient(Tensor::norm, array![0.0, 0.0], ())?), [0.0, 0.0]);
+        Ok(())
+    });
+}
+
+#[test]
 fn derivatives_nest_to_any_order() -> Result<()> {
     fn derivative(order: usize, x: &Tensor) -> Result<Tensor> {
         if order == 0 { tensor!(x ^ 5) } else { gradient(|x: &Tensor| derivative(order - 1, x), x, ()) }

@@ -1,7 +1,7 @@
 //! Finding and installing the plugin. A shell script stands in for pip, except in the run of every other test.
 
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirEntryExt, PermissionsExt};
 use std::path::Path;
 
 use assert_cmd::Command;
@@ -91,4 +91,31 @@ fn processes_that_start_together_install_once() {
     });
     let said = String::from_utf8(said.concat()).unwrap();
     assert!(said.lines().count() == 1 && said.contains("installing the XLA CPU plugin"), "{said}");
+}
+
+#[test]
+fn a_large_program_is_reused_from_disk_and_a_damaged_entry_is_rebuilt() {
+    let (home, plugin) = (tempfile::tempdir().unwrap(), real_plugin());
+    let source = format!("s = x\n{}", "s = sqrt(s*s + 1)\n".repeat(40));
+    let run = || {
+        let mut command = newcomer(home.path(), &["run", &source, "x=3"]);
+        let printed = command
+            .env("TENSORHLO_PJRT_PLUGIN", &plugin)
+            .assert()
+            .success()
+            .stderr("")
+            .get_output()
+            .stdout
+            .clone();
+        assert!((String::from_utf8(printed).unwrap().trim().parse::<f64>().unwrap() - 7.0).abs() < 1e-12);
+        let mut entries = std::fs::read_dir(home.path().join("tensorhlo/executables")).unwrap();
+        let (entry, None) = (entries.next().unwrap().unwrap(), entries.next()) else {
+            panic!("more than one entry")
+        };
+        (entry.path(), entry.ino(), entry.metadata().unwrap().len())
+    };
+    let (path, file, len) = run();
+    assert_eq!(run().1, file, "it was written again");
+    std::fs::write(&path, &std::fs::read(&path).unwrap()[..100]).unwrap();
+    assert!(run().2 > len / 2);
 }

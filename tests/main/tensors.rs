@@ -152,7 +152,7 @@ fn networks_known_at_run_time() {
         assert_eq!(einsum("ij,j,", &mixed)?.as_slice::<c128>()?, [c128::new(6.0, 2.0), c128::new(8.0, 4.0)]);
         assert_eq!(ncon(&[a.at(&[-2, 1]), a.at(&[1, -1])])?.as_slice::<f64>()?, [7.0, 15.0, 10.0, 22.0]);
         assert_eq!(ncon(&[z.at(&[5]).conj(), z.at(&[5]), a.at(&[1, 1])])?.item::<c128>()?, 10.0.into());
-        assert!(message(ncon(&[a.at(&[-1, -1])])).starts_with("label -1 occurs 2 times"));
+        assert!(message(ncon(&[a.at(&[-1, -1])])).starts_with("label -1 is on 2 of the axes"));
 
         let mut c = ndarray::Array2::from_elem((2, 2), f64::NAN);
         tensoradd(&mut c, &[0, 1], a.at(&[1, 0]), 2, 0)?;

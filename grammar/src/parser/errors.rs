@@ -38,6 +38,13 @@ pub(super) fn syntax_error(text: &str, error: pest::error::Error<Rule>) -> Diagn
     };
     let expected: IndexSet<&str> = rules.iter().filter_map(describe).collect();
     let expected = Vec::from_iter(expected).join(" or ");
+    let line = text[..at].rfind('\n').map_or(0, |end| end + 1);
+    if let Some(start) = text[line..].lines().next().and_then(|rest| Some(line + rest.find("@notensor")?)) {
+        let help = "compute the value beforehand, and pass it as an operand";
+        return Diagnostic::new("`@notensor` holds Julia code, which cannot run here")
+            .at(&(start..start + "@notensor".len()))
+            .help(help);
+    }
     let (found, span) = match text[at..].chars().next() {
         None => ("the end of the program".into(), text.trim_end().len()..text.trim_end().len()),
         Some('\n' | '\r') => ("the end of the line".into(), at..at),

@@ -193,7 +193,7 @@ fn call(name: &Pair, argument: Expr) -> Result<ExprKind> {
         }
         (other, _) => {
             let help = format!(
-                "the functions are conj, tensorscalar, outersum, {}",
+                "the functions are conj, tensorscalar, outersum, {};\nto pass the value of another as an operand, put the whole call in backquotes",
                 Function::ALL.map(Function::name).join(", ")
             );
             return Err(Diagnostic::new(format!("unknown function `{other}`")).at(&span(name)).help(help));

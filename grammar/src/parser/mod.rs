@@ -35,6 +35,7 @@ const MACROS: [&str; 9] = [
 #[derive(Clone, Default)]
 struct Settings<'a> {
     planar: bool,
+    in_block: bool,
     order: Option<Pair<'a>>,
 }
 
@@ -114,7 +115,10 @@ fn line<'a>(pair: Pair<'a>, blocks: &mut Vec<(Span, Settings<'a>)>) -> Result<St
                     .at(&span(&option))
                     .help(help));
             }
-            (Rule::kw_begin, _) => blocks.push((at, settings.clone())),
+            (Rule::kw_begin, _) => {
+                settings.in_block = true;
+                blocks.push((at, settings.clone()));
+            }
             (Rule::capture, Some(target)) => captured = Some(name(target)),
             (Rule::statement, _) => body = Some(part),
             // The real sizes are known here, so a table of costs has nothing to add.
@@ -159,7 +163,12 @@ fn statement(pair: Pair, captured: Option<Name>, settings: &Settings) -> Result<
     }
     let target = target.or(captured).unwrap_or(Name { text: UNNAMED.into(), span: at });
     let value = reader.expr(value)?;
+    let known = reader.label_names.len();
     let order = settings.order.clone().map(|order| reader.labels(order));
+    // A block's order also names the labels of its other statements.
+    if let Some(stray) = order.iter().flatten().find(|label| label.id >= known && !settings.in_block) {
+        return Err(Diagnostic::new("`order` names a label that the statement does not have").at(&stray.span));
+    }
     let mut statement = Statement { target, indices, assign, value, order, label_names: reader.label_names };
     if settings.planar {
         crossings::remove(&mut statement)?;

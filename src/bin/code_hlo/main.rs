@@ -54,6 +54,10 @@ fn execute(job: &Job, out: &mut impl Write) -> Result<(), Failure> {
         (_, Some(path)) => Notation::read(path)?,
         _ => Notation::parse(&job.source)?,
     };
+    for name in notation.unreturned() {
+        let _ =
+            writeln!(io::stderr(), "note: `{name}` is written, but is a result only if `return` names it");
+    }
     let mut operands = Operands::find(job, &notation)?;
     let mut options = Options::default();
     options.path = job.flags.path.clone().map(|path| path.0);

@@ -36,7 +36,7 @@ impl Operands {
         // A file name may hold `=`, as in `beta=0.4.npz`.
         let named = |word: &'_ String| {
             let pair = word
-                .split_once('=')
+                .split_once(outside_brackets())
                 .filter(|_| (!by_position || is_tangent(word)) && !Path::new(word).is_file());
             pair.map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()))
         };
@@ -50,7 +50,9 @@ impl Operands {
                 None if has_extension(word, "npz") => {
                     let file = NumpyFile::open_npz(word)?;
                     for name in file.names().filter(|name| {
-                        (by_position || is_tangent(name) || notation.names(name))
+                        (by_position
+                            || notation.names(name)
+                            || is_tangent(name) && notation.names(&name["tangent_".len()..]))
                             && !explicit.iter().any(|e| e == name)
                     }) {
                         operands
@@ -135,6 +137,15 @@ impl AsOperand for Value {
             Self::Tensor(tensor) => tensor.as_operand(),
             Self::Number(number) => number.as_operand(),
         }
+    }
+}
+
+/// Finds the `=` after a name, which may hold one of its own, as in `twist(A; inv = true)`.
+fn outside_brackets() -> impl FnMut(char) -> bool {
+    let mut depth = 0;
+    move |character| {
+        depth += i32::from("([".contains(character)) - i32::from(")]".contains(character));
+        character == '=' && depth == 0
     }
 }
 

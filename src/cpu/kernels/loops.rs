@@ -60,19 +60,19 @@ impl Shape {
         // A longer line has less overhead, but may end an operand's contiguity.
         for count in 0..=in_line {
             tiles::fill(&axes[..count], &mut blocks[..count], LINE_BYTES / element_size);
-            let line = Vec::from_iter(
-                axes.iter().zip(&blocks).map(|(axis, block)| Axis { extent: *block, ..*axis }),
-            );
+            let line = tiles::boxed(&axes, &blocks);
             let len = tiles::size(&line);
             let gathering = |buffer: usize| {
-                let outer = all.iter().filter(|axis| axis.strides[OUT] != 0 && axis.strides[buffer] == 0);
-                let reuse = outer.map(|axis| axis.extent).product::<usize>()
-                    / line
-                        .iter()
+                let repeats = |axes: &[Axis]| {
+                    axes.iter()
                         .filter(|a| a.strides[OUT] != 0 && a.strides[buffer] == 0)
                         .map(|a| a.extent)
-                        .product::<usize>();
-                if tiles::run(&line, buffer) == len { 0.0 } else { 1.2 / (reuse as f64).sqrt() }
+                        .product::<usize>()
+                };
+                let [bytes, run] = [tiles::elements(all, buffer), tiles::span(line.iter().copied(), buffer)]
+                    .map(|n| n * element_size);
+                let copying = if tiles::run(&line, buffer) == len { 0.0 } else { 1.2 };
+                (copying + tiles::scattering(bytes, run)) / ((repeats(all) / repeats(&line)) as f64).sqrt()
             };
             let each =
                 element_size as f64 * 0.05 + [LHS, RHS].into_iter().take(arity).map(gathering).sum::<f64>();
@@ -103,9 +103,7 @@ impl Loops {
             };
             Line { len, gathers: [LHS, RHS].map(gather) }
         };
-        let full = line(&Vec::from_iter(
-            axes.iter().zip(&blocks).map(|(axis, block)| Axis { extent: *block, ..*axis }),
-        ));
+        let full = line(&tiles::boxed(&axes, &blocks));
         let others =
             Vec::from_iter(all.iter().copied().filter(|axis| (axis.strides[OUT] == 0) != line_is_summed));
         let [mut open, mut summed] = [

@@ -23,6 +23,22 @@ pub(super) enum Method {
     },
 }
 
+fn shapes(axes: &[Axis], arity: usize, dtype: DType) -> (Option<matmul::Shape>, loops::Shape) {
+    let product =
+        (arity == 2 && dtype.kind() != Kind::Integer).then(|| matmul::Shape::best(axes, dtype)).flatten();
+    (product, loops::Shape::best(axes, arity, dtype.size()))
+}
+
+thread_local!(pub static QUIET: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+
+/// An estimate of the processor cycles that a contraction with these loops takes.
+pub(in crate::cpu) fn cycles(axes: &[Axis], dtype: DType) -> f64 {
+    QUIET.set(true);
+    let (product, loops) = shapes(&simplify(axes), 2, dtype);
+    QUIET.set(false);
+    product.map_or(loops.cycles, |product| product.cycles.min(loops.cycles))
+}
+
 impl Method {
     pub fn new(axes: &[Axis], arity: usize, dtype: DType) -> Self {
         let (open, summed): (Vec<Axis>, Vec<Axis>) = axes.iter().partition(|axis| axis.strides[OUT] != 0);
@@ -66,9 +82,7 @@ impl Method {
         if arity == 1 && axes.iter().all(|axis| axis.strides[OUT] != 0) {
             return Self::Copy(Copy::new(axes, dtype.size()));
         }
-        let product =
-            (arity == 2 && dtype.kind() != Kind::Integer).then(|| matmul::Shape::best(axes, dtype)).flatten();
-        let loops = loops::Shape::best(axes, arity, dtype.size());
+        let (product, loops) = shapes(axes, arity, dtype);
         if tune("SHOW", 0) == 1 {
             eprintln!(
                 "== loops {:.3e} size {:.3e} {:?}",

@@ -18,6 +18,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use self::elementwise::Elementwise;
 use self::method::Method;
+pub(super) use self::method::cycles;
 pub use self::progress::multiply_adds_done;
 use self::scalar::Scalar;
 use super::call::{Axis, Call, LHS, OUT, Operation, RHS, Scaling};

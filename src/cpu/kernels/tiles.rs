@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::machine::{CACHE_BUDGET, LINE, UNCACHED};
 use crate::cpu::call::Axis;
+
+pub(super) type Axes = SmallVec<[Axis; 6]>;
 
 /// The boxes of a loop nest. `S` is whatever a kernel prepares for a box of a given shape.
 pub(super) struct Tiles<S> {
@@ -142,6 +145,25 @@ pub(super) fn size(axes: &[Axis]) -> usize {
     axes.iter().map(|axis| axis.extent).product()
 }
 
+/// The number of elements that `buffer` has.
+pub(super) fn elements(axes: &[Axis], buffer: usize) -> usize {
+    axes.iter().filter(|axis| axis.strides[buffer] != 0).map(|axis| axis.extent).product()
+}
+
+/// The axes of one box.
+pub(super) fn boxed(axes: &[Axis], blocks: &[usize]) -> Axes {
+    axes.iter().zip(blocks).map(|(axis, &extent)| Axis { extent, ..*axis }).collect()
+}
+
+/// How many elements of `buffer` lie side by side in a box, in whichever order.
+pub(super) fn span(axes: impl Iterator<Item = Axis> + Clone, buffer: usize) -> usize {
+    let mut run = 1;
+    while let Some(next) = axes.clone().find(|axis| axis.strides[buffer] == run && axis.extent > 1) {
+        run *= next.extent;
+    }
+    run
+}
+
 /// How many of the first indices of `axes` lie side by side in `buffer`.
 pub(super) fn run(axes: &[Axis], buffer: usize) -> usize {
     let mut run = 1;
@@ -165,17 +187,33 @@ pub(super) fn sorted(axes: &[Axis], buffer: usize) -> Vec<Axis> {
 pub(super) fn fill(axes: &[Axis], blocks: &mut [usize], size: usize) {
     for (i, axis) in axes.iter().enumerate() {
         let others = blocks.iter().product::<usize>() / blocks[i];
-        blocks[i] = blocks[i].max(even_block(axis.extent, size / others));
+        blocks[i] = blocks[i].max(even_block(axis, size / others));
         if blocks[i] < axis.extent {
             break;
         }
     }
 }
 
-/// About `wanted`, such that the last block is not much shorter. Long blocks are whole cache lines.
-fn even_block(extent: usize, wanted: usize) -> usize {
+/// About `wanted`, such that the last block is not much shorter. Contiguous blocks are whole cache lines.
+fn even_block(&Axis { extent, strides }: &Axis, wanted: usize) -> usize {
     let block = extent.div_ceil((extent + wanted / 2).checked_div(wanted).unwrap_or(extent).max(1));
-    if block >= 12 { block.next_multiple_of(if block >= 48 { 16 } else { 8 }).min(extent) } else { block }
+    if block >= 12 && strides.contains(&1) {
+        block.next_multiple_of(if block >= 48 { 16 } else { 8 }).min(extent)
+    } else {
+        block
+    }
+}
+
+/// The extra cycles for each element of a buffer of `bytes`, if a box has only `run` bytes of it side by side.
+pub(super) fn scattering(bytes: usize, run: usize) -> f64 {
+    let miss = if bytes <= CACHE_BUDGET {
+        0.0
+    } else if bytes < UNCACHED {
+        0.4
+    } else {
+        1.0
+    };
+    miss * (LINE as f64 / run as f64).min(8.0)
 }
 
 /// The offsets of every index of `axes`, with the first axis moving fastest.
@@ -194,10 +232,11 @@ pub(super) fn offsets(axes: &[Axis]) -> Vec<[usize; 3]> {
 
 /// Enlarges `blocks` until a box holds about `run` elements that lie side by side in `buffer`.
 pub(super) fn grow(axes: &[Axis], blocks: &mut [usize], buffer: usize, mut run: usize) {
-    let mut inner_first: Vec<usize> = (0..axes.len()).filter(|i| axes[*i].strides[buffer] != 0).collect();
+    let mut inner_first: SmallVec<[usize; 8]> =
+        (0..axes.len()).filter(|i| axes[*i].strides[buffer] != 0).collect();
     inner_first.sort_by_key(|i| axes[*i].strides[buffer]);
     for i in inner_first {
-        blocks[i] = blocks[i].max(even_block(axes[i].extent, run));
+        blocks[i] = blocks[i].max(even_block(&axes[i], run));
         if blocks[i] < axes[i].extent {
             break;
         }

@@ -93,7 +93,7 @@ impl Planner<'_> {
             && self.fills_slot(view, shape, &self.layout(value, Layout::of(&view.strides, 0..shape.len())))
     }
 
-    fn fills_slot(&self, view: &View, shape: &[usize], layout: &Layout) -> bool {
+    pub(super) fn fills_slot(&self, view: &View, shape: &[usize], layout: &Layout) -> bool {
         view.offset == 0
             && view.has_layout(shape, layout)
             && self.plan.slots[view.slot].ty.len() == shape.iter().product::<usize>()

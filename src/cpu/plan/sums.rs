@@ -3,7 +3,7 @@
 use super::Planner;
 use super::storage::View;
 use crate::cpu::call::{Call, Operation, Scaling};
-use crate::cpu::layout::{self, Layout};
+use crate::cpu::layout::{Layout, Reader, Step};
 use crate::ir::{Factor, Node, Op, Term, Value};
 use crate::types::Dims;
 
@@ -88,10 +88,12 @@ impl<'a> Planner<'a> {
         }
         let accumulate = self.views.contains_key(&sum);
         if !accumulate {
-            let strides: Vec<&[usize]> = operands.iter().map(|operand| &operand.strides[..]).collect();
-            let summed_next = self.summed_next(sum);
-            let best =
-                layout::for_result(&strides, extents, rank, &|label| summed_next.contains(&labels[label]));
+            let step = Step {
+                operands: operands.iter().map(|operand| &operand.strides[..]).collect(),
+                extents,
+                rank,
+            };
+            let best = step.best_layout(self.reader(sum, labels).as_ref(), self.dtype(&operands[0]));
             let view = self.room(sum, Layout(best.0.iter().map(|label| labels[*label]).collect()));
             self.define(sum, view);
         }
@@ -122,15 +124,25 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// The axes of `value` that its first user sums over.
-    fn summed_next(&self, value: Value) -> Dims {
-        let Some(user) = self.users[value.0].first().map(|user| self.program.node(*user)) else {
-            return Dims::new();
+    /// The largest contraction that reads the intermediate `value`, whose axes are `axes` by label.
+    fn reader(&self, value: Value, axes: &[usize]) -> Option<Reader> {
+        let contractions = self.users[value.0]
+            .iter()
+            .map(|user| (*user, self.program.node(*user)))
+            .filter(|(_, node)| matches!(node.op, Op::Contract(_)));
+        let (user, node) = contractions
+            .max_by_key(|(_, node)| self.program.multiply_adds(node) as u64)
+            .filter(|_| !self.program.is_output(value))?;
+        let (factors, extents) = (node.op.factors(), self.program.extents(node));
+        let [own, other] =
+            if factors[0].value == value { [factors[0], factors[1]] } else { [factors[1], factors[0]] };
+        let partner = if self.views.contains_key(&other.value) {
+            Ok(self.operand(other, extents.len()).strides)
+        } else {
+            Err(other.labels.clone())
         };
-        let factor = user.op.factors().into_iter().find(|factor| factor.value == value);
-        factor.map_or_else(Dims::new, |f| {
-            (0..f.labels.len()).filter(|axis| f.labels[*axis] >= user.ty.rank()).collect()
-        })
+        let labels = axes.iter().map(|axis| own.labels[*axis]).collect();
+        Some(Reader { labels, partner, extents, rank: node.ty.rank(), is_last: self.program.is_output(user) })
     }
 
     /// The view of `factor`, by label. The strides of a repeated label add up to the diagonal's.

@@ -4,8 +4,9 @@ use super::micro::ROWS;
 use crate::cpu::call::{Axis, LHS, OUT, RHS};
 use crate::cpu::kernels::copy::tune;
 use crate::cpu::kernels::machine::{self, CACHE_BUDGET, LINE};
-use crate::cpu::kernels::{threads, tiles};
-use crate::types::DType;
+use crate::cpu::kernels::threads;
+use crate::cpu::kernels::tiles::{self, Axes};
+use crate::types::{DType, Dims};
 
 /// The bytes of one row in a box of depth. A panel of rows then stays in the first-level cache.
 const DEPTH_BYTES: usize = 2 << 10;
@@ -28,8 +29,8 @@ pub(in crate::cpu::kernels) struct Shape {
 
 /// Axes, the fastest first, and how much of each a box takes.
 pub(super) struct Group {
-    pub axes: Vec<Axis>,
-    pub blocks: Vec<usize>,
+    pub axes: Axes,
+    pub blocks: Dims,
 }
 
 impl Group {
@@ -41,18 +42,33 @@ impl Group {
         self.blocks.iter().product()
     }
 
+    /// True if `others` times the boxes make tasks that `threads` can share evenly.
+    fn shares_evenly(&self, others: usize, threads: usize) -> bool {
+        let tasks = others * self.boxes();
+        let is_level =
+            others.is_multiple_of(threads) || 16 * self.size() >= 15 * self.boxes() * self.block_size();
+        threads == 1 || tasks >= 8 * threads || tasks.is_multiple_of(threads) && is_level
+    }
+
+    /// Shrinks the boxes until they can be shared evenly, but not below `least` indices.
+    fn share(&mut self, others: usize, threads: usize, least: usize) {
+        for count in self.boxes() + 1..=(self.size() / least).min(16 * threads) {
+            if self.shares_evenly(others, threads) {
+                break;
+            }
+            let size = self.size().div_ceil(count);
+            self.shrink(size / 2);
+            self.fill(size);
+        }
+    }
+
     fn boxes(&self) -> usize {
         self.axes.iter().zip(&self.blocks).map(|(axis, block)| axis.extent.div_ceil(*block)).product()
     }
 
     /// How many indices at the start of a box lie side by side in `buffer`.
     fn run(&self, buffer: usize) -> usize {
-        tiles::run(
-            &Vec::from_iter(
-                self.axes.iter().zip(&self.blocks).map(|(axis, &extent)| Axis { extent, ..*axis }),
-            ),
-            buffer,
-        )
+        tiles::run(&tiles::boxed(&self.axes, &self.blocks), buffer)
     }
 
     fn fill(&mut self, size: usize) {
@@ -90,15 +106,13 @@ impl Shape {
     /// The columns are in the order that they have in the buffer `lead`.
     fn new(axes: &[Axis], dtype: DType, (vector, width): (usize, usize), swapped: bool, lead: usize) -> Self {
         let (size, lanes) = (dtype.size(), vector / dtype.size());
-        let mut axes = axes.to_vec();
+        let mut axes = Axes::from_slice(axes);
         axes.iter_mut().filter(|_| swapped).for_each(|axis| axis.strides.swap(LHS, RHS));
-        let bytes = [OUT, LHS, RHS].map(|b| {
-            size * axes.iter().filter(|axis| axis.strides[b] != 0).map(|axis| axis.extent).product::<usize>()
-        });
+        let bytes = [OUT, LHS, RHS].map(|b| size * tiles::elements(&axes, b));
         let largest = bytes.into_iter().max().unwrap_or_default();
 
         // A box must use the lines that it touches, and of a tensor that dominates the traffic, long runs.
-        let mut blocks = vec![1; axes.len()];
+        let mut blocks = Dims::from_elem(1, axes.len());
         for buffer in [OUT, LHS, RHS].into_iter().filter(|b| bytes[*b] > CACHE_BUDGET) {
             let run = if bytes[buffer] * 4 > largest {
                 tune("RUN", 8) * LINE
@@ -110,7 +124,7 @@ impl Shape {
             tiles::grow(&axes, &mut blocks, buffer, (run / size).max(1));
         }
         let group = |absent: Option<usize>, order: usize| {
-            let mut own = Vec::from_iter(
+            let mut own = smallvec::SmallVec::<[_; 6]>::from_iter(
                 axes.iter()
                     .copied()
                     .zip(blocks.iter().copied())
@@ -149,7 +163,6 @@ impl Shape {
         } else {
             tune("MC", MOST_ROWS)
         };
-        let seeds = rows.blocks.clone();
         rows.fill(tallest);
         rows.shrink(MOST_ROWS.max(tallest));
 
@@ -157,26 +170,12 @@ impl Shape {
         let fused = work * (size / dtype.real().size()) as f64 / lanes as f64;
         let (threads, mut column_parts) =
             (threads::count(fused / 2.0 + (bytes.iter().sum::<usize>() / 8) as f64), 1);
-        let is_even = |tasks: usize| tasks.is_multiple_of(threads) || tasks >= 8 * threads;
-        if !is_even(batch.size() * rows.boxes()) {
+        if !rows.shares_evenly(batch.size(), threads) {
             // Sharing the rows repeats the packing of the columns, and the other way round.
-            if m >= n {
-                for count in rows.boxes()..m.min(16 * threads) {
-                    rows.blocks = seeds.clone();
-                    rows.shrink(m.div_ceil(count));
-                    rows.fill(m.div_ceil(count));
-                    if is_even(batch.size() * rows.boxes()) {
-                        break;
-                    }
-                }
+            if m >= n || packs_rows && 2 * m >= n {
+                rows.share(batch.size(), threads, 2);
             } else {
-                for count in columns.boxes()..n.div_ceil(lanes).min(16 * threads) {
-                    if is_even(columns.boxes()) {
-                        break;
-                    }
-                    columns.blocks.fill(1);
-                    columns.fill(n.div_ceil(count + 1));
-                }
+                columns.share(1, threads, lanes);
                 column_parts = columns.boxes().min(if packs_rows { threads } else { 8 * threads });
             }
         }
@@ -200,7 +199,13 @@ impl Shape {
             0.0
         };
         let repacks = if columns.boxes() * depth.boxes() == 1 { 1.0 } else { rows.boxes() as f64 };
+        let tile = [&rows, &columns, &depth].map(|group| tiles::boxed(&group.axes, &group.blocks));
+        let missing = |b: usize| {
+            (bytes[b] / size) as f64
+                * tiles::scattering(bytes[b], size * tiles::span(tile.iter().flatten().copied(), b))
+        };
         let cycles = multiplying
+            + [OUT, LHS, RHS].map(missing).iter().sum::<f64>()
             + stores
                 * depth.boxes() as f64
                 * (1.0 / lanes as f64
@@ -208,7 +213,7 @@ impl Shape {
             + right * per_column * repacks
             + left * if packs_rows { column_parts as f64 * 0.8 } else { 0.0 }
             + 60.0 * (batch.size() * rows.boxes() * columns.boxes() * depth.boxes()) as f64;
-        if tune("SHOW", 0) == 1 {
+        if tune("SHOW", 0) == 1 && !crate::cpu::kernels::method::QUIET.get() {
             let show = |g: &Group| {
                 format!(
                     "{:?}",
