@@ -38,17 +38,14 @@ impl Copy {
         let (mut blocks, bytes) = (vec![1; axes.len()], tiles::size(axes) * element_size);
         let is_large = bytes >= UNCACHED && element_size >= 4;
         // Main memory wants long runs; the caches want small boxes.
-        let (source_run, result_run, least) = if is_large {
-            (tune("SR", 512), tune("RR", 1024), tune("BOX", 32 << 10))
-        } else {
-            (256, 256, 8 << 10)
-        };
+        let (source_run, result_run, least) =
+            if is_large { (512, 1024, 32 << 10) } else { (256, 256, 8 << 10) };
         tiles::grow(axes, &mut blocks, LHS, source_run / element_size);
         tiles::grow(axes, &mut blocks, OUT, result_run / element_size);
         tiles::fill(axes, &mut blocks, least / element_size);
         // Boxes follow each other as they lie in the source, which the processor can then see coming.
         let mut order: Vec<usize> = (0..axes.len()).collect();
-        order.sort_by_key(|i| axes[*i].strides[tune("ORD", LHS)]);
+        order.sort_by_key(|i| axes[*i].strides[LHS]);
         let (axes, blocks): (Vec<Axis>, Vec<usize>) = order.into_iter().map(|i| (axes[i], blocks[i])).unzip();
         let tiles =
             Tiles::new(&axes, &blocks, |tile| Tile::new(tile, is_large.then_some(LINE / element_size)));
@@ -71,7 +68,7 @@ impl Copy {
 
     unsafe fn run_boxes<T: Scalar>(&self, range: Range<usize>, operands: &Operands<T>) {
         let is_plain = operands.alpha == T::ONE && !operands.conj[0] && !operands.accumulate;
-        let (stream, full) = (self.is_large && is_plain && tune("NT", 1) == 1, self.tiles.full());
+        let (stream, full) = (self.is_large && is_plain, self.tiles.full());
         let staging = if is_plain && !stream || full.columns.is_empty() {
             0
         } else {
@@ -97,11 +94,6 @@ impl Copy {
             machine::fence();
         }
     }
-}
-
-pub(super) fn tune(name: &str, default: usize) -> usize {
-    thread_local!(static VARS: Vec<(String, usize)> = std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("T_")?.into(), v.parse().ok()?))).collect());
-    VARS.with(|vars| vars.iter().find(|(k, _)| k == name).map_or(default, |(_, v)| *v))
 }
 
 impl Tile {

@@ -1,6 +1,6 @@
 //! Picks the kernel for a sum of products.
 
-use super::copy::{Copy, tune};
+use super::copy::Copy;
 use super::loops::{self, Loops};
 use super::matmul::{self, Matmul};
 use super::scalar::Scalar;
@@ -29,13 +29,9 @@ fn shapes(axes: &[Axis], arity: usize, dtype: DType) -> (Option<matmul::Shape>, 
     (product, loops::Shape::best(axes, arity, dtype.size()))
 }
 
-thread_local!(pub static QUIET: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
-
 /// An estimate of the processor cycles that a contraction with these loops takes.
 pub(in crate::cpu) fn cycles(axes: &[Axis], dtype: DType) -> f64 {
-    QUIET.set(true);
     let (product, loops) = shapes(&simplify(axes), 2, dtype);
-    QUIET.set(false);
     product.map_or(loops.cycles, |product| product.cycles.min(loops.cycles))
 }
 
@@ -83,14 +79,6 @@ impl Method {
             return Self::Copy(Copy::new(axes, dtype.size()));
         }
         let (product, loops) = shapes(axes, arity, dtype);
-        if tune("SHOW", 0) == 1 {
-            eprintln!(
-                "== loops {:.3e} size {:.3e} {:?}",
-                loops.cycles,
-                tiles::size(axes) as f64,
-                axes.iter().map(|a| (a.extent, a.strides)).collect::<Vec<_>>()
-            );
-        }
         match product.filter(|product| product.cycles < loops.cycles) {
             Some(product) => Self::Matmul(Box::new(Matmul::new(product))),
             None => Self::Loops(Loops::new(axes, loops, arity)),

@@ -2,7 +2,6 @@
 
 use super::micro::ROWS;
 use crate::cpu::call::{Axis, LHS, OUT, RHS};
-use crate::cpu::kernels::copy::tune;
 use crate::cpu::kernels::machine::{self, CACHE_BUDGET, LINE};
 use crate::cpu::kernels::threads;
 use crate::cpu::kernels::tiles::{self, Axes};
@@ -12,6 +11,8 @@ use crate::types::{DType, Dims};
 const DEPTH_BYTES: usize = 2 << 10;
 /// The most rows in a box. Columns are packed again for each such box.
 const MOST_ROWS: usize = 1024;
+/// The fewest results that repay setting up a box.
+const SMALLEST_BOX: usize = 4096;
 
 pub(in crate::cpu::kernels) struct Shape {
     pub(super) swapped: bool,
@@ -94,11 +95,7 @@ impl Shape {
         {
             return None;
         }
-        let ways = [(false, OUT), (true, OUT), (false, RHS), (true, RHS)]
-            .into_iter()
-            .enumerate()
-            .filter(|(i, _)| tune("WAY", *i) == *i)
-            .map(|(_, w)| w);
+        let ways = [(false, OUT), (true, OUT), (false, RHS), (true, RHS)].into_iter();
         ways.map(|(swapped, lead)| Self::new(axes, dtype, vectors, swapped, lead))
             .min_by(|a, b| a.cycles.total_cmp(&b.cycles))
     }
@@ -115,7 +112,7 @@ impl Shape {
         let mut blocks = Dims::from_elem(1, axes.len());
         for buffer in [OUT, LHS, RHS].into_iter().filter(|b| bytes[*b] > CACHE_BUDGET) {
             let run = if bytes[buffer] * 4 > largest {
-                tune("RUN", 8) * LINE
+                8 * LINE
             } else if bytes[buffer] * 32 > largest {
                 LINE
             } else {
@@ -141,27 +138,26 @@ impl Shape {
         let mut depth = group(Some(OUT), if bytes[RHS] > 4 * bytes[LHS] { RHS } else { LHS });
         let (m, n) = (rows.size(), columns.size());
 
-        let deepest = tune("KC", DEPTH_BYTES) / size.min(8);
+        let deepest = DEPTH_BYTES / size.min(8);
         depth.fill(deepest);
         depth.shrink(deepest);
         let kc = depth.block_size();
-        let widest = (tune("L2", CACHE_BUDGET) / size / kc).min(2048);
+        let widest = (CACHE_BUDGET / size / kc).min(2048);
         // With little depth the result is most of the traffic, and narrow boxes write it in the order in which it lies.
         columns.fill(if n <= widest && bytes[LHS] >= bytes[OUT] || bytes[OUT] <= CACHE_BUDGET {
             widest
         } else {
-            widest.min(tune("NK", 4) * kc).max(4 * lanes * width).max(tune("AREA", 4096) / m)
+            widest.min(4 * kc).max(4 * lanes * width).max(SMALLEST_BOX / m)
         });
         columns.shrink(widest);
         let is_compact = bytes[LHS] <= 24 << 10 || kc <= 16;
-        let packs_rows = !is_compact
-            && depth.run(LHS) * size < 2 * LINE.min(kc * size / 2)
-            && n > tune("PN", 2) * lanes * width;
+        let packs_rows =
+            !is_compact && depth.run(LHS) * size < 2 * LINE.min(kc * size / 2) && n > 2 * lanes * width;
         let streams_rows = packs_rows && columns.boxes() == 1;
         let tallest = if streams_rows {
             (CACHE_BUDGET / 2 / size / kc).max(if depth.boxes() > 1 { 192 } else { 48 })
         } else {
-            tune("MC", MOST_ROWS)
+            MOST_ROWS
         };
         rows.fill(tallest);
         rows.shrink(MOST_ROWS.max(tallest));
@@ -179,7 +175,7 @@ impl Shape {
                 column_parts = columns.boxes().min(if packs_rows { threads } else { 8 * threads });
             }
         }
-        let packs_columns = rows.block_size() > tune("PM", 4) * ROWS && bytes[RHS] > 16 << 10 && kc > 8;
+        let packs_columns = rows.block_size() > 4 * ROWS && bytes[RHS] > 16 << 10 && kc > 8;
 
         let broken =
             |run: usize| if run.is_multiple_of(lanes) { 0.0 } else { (lanes as f64 / run as f64).min(1.0) };
@@ -213,27 +209,6 @@ impl Shape {
             + right * per_column * repacks
             + left * if packs_rows { column_parts as f64 * 0.8 } else { 0.0 }
             + 60.0 * (batch.size() * rows.boxes() * columns.boxes() * depth.boxes()) as f64;
-        if tune("SHOW", 0) == 1 && !crate::cpu::kernels::method::QUIET.get() {
-            let show = |g: &Group| {
-                format!(
-                    "{:?}",
-                    Vec::from_iter(
-                        g.axes
-                            .iter()
-                            .zip(&g.blocks)
-                            .map(|(a, b)| format!("{b}/{}:{:?}", a.extent, a.strides))
-                    )
-                )
-                .replace('"', "")
-            };
-            eprintln!(
-                "{swapped} {lead} {cycles:.3e} B{} M{} N{} K{} pr={packs_rows} pc={packs_columns} parts={column_parts}",
-                batch.size(),
-                show(&rows),
-                show(&columns),
-                show(&depth)
-            );
-        }
         let groups = [batch, rows, columns, depth];
         Self {
             swapped,
