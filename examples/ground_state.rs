@@ -2,6 +2,8 @@
 //!
 //! The bonds are as wide as the chain allows, so the state can be exact. Its energy is -3.374932598688.
 
+use std::cmp::Ordering;
+
 use tensorhlo::{Constant, DType, Result, Tensor, prepare, tensor};
 
 const SITES: usize = 8;
@@ -31,19 +33,30 @@ fn energy(sites: &[Tensor], w: &Tensor) -> Result<Tensor> {
     left.slice(tensorhlo::ndarray::s![0, 0, 0])? / left.slice(tensorhlo::ndarray::s![0, 4, 0])?
 }
 
-fn main() -> Result<()> {
+/// A random state in mixed canonical form. Its centre is small and so has the steepest slope; the other sites then
+/// stay near isometries, which keeps the descent well conditioned.
+fn initial_site(n: usize) -> Result<Tensor> {
     let bond = |n: usize| 1 << n.min(SITES - n);
-    let random = |n: usize| {
-        Tensor::random(DType::F64, &[bond(n), 2, bond(n + 1)], n as u64)? / (bond(n) as f64).sqrt()
-    };
-    let mut sites = (0..SITES).map(random).collect::<Result<Vec<_>>>()?;
+    let shape = [bond(n), 2, bond(n + 1)];
+    match n.cmp(&(SITES / 2)) {
+        Ordering::Less => Tensor::from_fn(&shape, |i| f64::from(2 * i[0] + i[1] == i[2])),
+        Ordering::Greater => Tensor::from_fn(&shape, |i| f64::from(i[0] == i[1] + 2 * i[2])),
+        Ordering::Equal => {
+            let centre = Tensor::random(DType::F64, &shape, 0)?;
+            (0.1 * &centre)? / centre.norm()?
+        }
+    }
+}
+
+fn descend() -> Result<f64> {
+    let mut sites = (0..SITES).map(initial_site).collect::<Result<Vec<_>>>()?;
     let mut velocities = sites.iter().map(|a| a * 0.0).collect::<Result<Vec<_>>>()?;
-    let (w, step, momentum) = (heisenberg()?, 0.1, 0.99);
+    let (w, step, momentum) = (heisenberg()?, 0.001, 0.8);
 
     let prepared = prepare(energy, &sites, Constant(&w))?;
-    for round in 0..10_000 {
+    for round in 0..300 {
         let (value, gradients) = prepared.value_and_gradient(&sites, Constant(&w))?;
-        if round % 1000 == 0 {
+        if round % 30 == 0 {
             println!("step {round:4}: {value:.9}");
         }
         for ((a, v), g) in sites.iter_mut().zip(&mut velocities).zip(gradients) {
@@ -53,6 +66,16 @@ fn main() -> Result<()> {
             }?;
         }
     }
-    println!("{:.12}", energy(&sites, &w)?);
+    energy(&sites, &w)?.item()
+}
+
+fn main() -> Result<()> {
+    println!("{:.12}", descend()?);
+    Ok(())
+}
+
+#[test]
+fn reaches_the_exact_energy() -> Result<()> {
+    assert!((descend()? + 3.374932598688).abs() < 1e-6);
     Ok(())
 }

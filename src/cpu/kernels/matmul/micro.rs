@@ -198,6 +198,7 @@ impl<T: Scalar> Panels<'_, T> {
 
     /// Computes `N` vectors of columns from `first` on, and returns `N`.
     #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
     unsafe fn tile<S: Simd, R: Real, const M: usize, const N: usize>(
         &self,
         simd: S,
