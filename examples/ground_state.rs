@@ -54,9 +54,9 @@ fn descend() -> Result<f64> {
     let (w, step, momentum) = (heisenberg()?, 0.001, 0.8);
 
     let prepared = prepare(energy, &sites, Constant(&w))?;
-    for round in 0..300 {
+    for round in 0..400 {
         let (value, gradients) = prepared.value_and_gradient(&sites, Constant(&w))?;
-        if round % 30 == 0 {
+        if round % 50 == 0 {
             println!("step {round:4}: {value:.9}");
         }
         for ((a, v), g) in sites.iter_mut().zip(&mut velocities).zip(gradients) {
