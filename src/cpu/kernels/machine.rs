@@ -15,13 +15,19 @@ pub(super) const UNCACHED: usize = 16 << 20;
 pub(super) static ARCH: LazyLock<Arch> = LazyLock::new(Arch::new);
 
 /// The bytes in a vector, and how many of them fill a row of the matrix product's registers.
+#[inline(always)]
+pub(super) const fn vectors_of<S: Simd>() -> (usize, usize) {
+    (size_of::<S::f64s>(), if S::REGISTER_COUNT >= 32 { 4 } else { 2 })
+}
+
+/// [`vectors_of`] this processor.
 pub(super) fn vectors() -> (usize, usize) {
     struct Ask;
     impl WithSimd for Ask {
         type Output = (usize, usize);
 
         fn with_simd<S: Simd>(self, _: S) -> Self::Output {
-            (size_of::<S::f64s>(), if S::REGISTER_COUNT >= 32 { 4 } else { 2 })
+            vectors_of::<S>()
         }
     }
     ARCH.dispatch(Ask)

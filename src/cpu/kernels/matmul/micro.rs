@@ -76,9 +76,11 @@ reals! {
     f64: f64s splat_f64s mul_add_e_f64s mul_f64s add_f64s conj_c64s swap_re_im_c64s;
 }
 
-/// The elements in a vector, and the vectors in a panel; as [`machine::vectors`] says.
+/// The elements in a vector, and the vectors in a panel.
+#[inline(always)]
 const fn sizes<S: Simd, T>() -> (usize, usize) {
-    (size_of::<S::f64s>() / size_of::<T>(), if S::REGISTER_COUNT >= 32 { 4 } else { 2 })
+    let (bytes, width) = machine::vectors_of::<S>();
+    (bytes / size_of::<T>(), width)
 }
 
 /// Copies a box of columns so that each panel's vectors follow each other, step by step.

@@ -14,6 +14,7 @@ use pulp::{Simd, WithSimd};
 pub(super) use self::blocking::Shape;
 use self::micro::{Panels, Real};
 use super::copy::Copy;
+use super::machine::LINE;
 use super::scalar::Scalar;
 use super::tiles::{self, Tiles};
 use super::{Operands, machine, progress, threads};
@@ -66,8 +67,7 @@ impl Matmul {
             ..
         } = &shape;
         // An odd number of lines between packed rows spreads them over the cache.
-        let pitch =
-            (depth.block_size() * element_size).next_multiple_of(128) / element_size + 64 / element_size;
+        let pitch = ((depth.block_size() * element_size).next_multiple_of(2 * LINE) + LINE) / element_size;
         let (mut row_shapes, mut depth_shapes) = (Vec::new(), Vec::new());
         let rows = Tiles::new(&rows.axes, &rows.blocks, |tile| {
             let mut offsets = tiles::offsets(tile);
