@@ -137,7 +137,9 @@ impl Step<'_> {
             &Vec::from_iter(
                 (0..out.len()).map(|l| Axis { extent: self.extents[l], strides: [out[l], a[l], b[l]] }),
             ),
+            2,
             dtype,
+            usize::MAX,
         )
     }
 }

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::machine::{self, LINE, UNCACHED};
+use super::machine::{self, LAST_CACHE, LINE};
 use super::scalar::Scalar;
+use super::threads::Team;
 use super::tiles::{self, Tiles};
-use super::{Operands, store, threads};
+use super::{Operands, store};
 use crate::cpu::call::{Axis, LHS, OUT};
 
 /// Rows are transposed this many at a time, so that each line of the source is read once.
@@ -18,7 +19,7 @@ pub(super) struct Copy {
     tiles: Tiles<Tile>,
     /// Both sides are in main memory: the next box is prefetched, and the result bypasses the caches.
     is_large: bool,
-    pub cycles: f64,
+    team: Team,
 }
 
 /// A box as rows that are contiguous in the result.
@@ -32,11 +33,19 @@ struct Tile {
     lines: Vec<usize>,
 }
 
+/// About the cycles for each element of a copy within the caches. `run` elements lie side by side on both sides,
+/// and `width` in the result.
+pub(super) fn cycles_each(run: usize, width: usize, lanes: usize) -> f64 {
+    let (per_vector, per_row, gathering) = (3.1, 10.0, 0.5);
+    per_vector / lanes as f64
+        + if run >= SHORTEST_RUN { per_row / run as f64 } else { gathering + per_row / width.min(64) as f64 }
+}
+
 impl Copy {
     /// `axes` are innermost first.
     pub fn new(axes: &[Axis], element_size: usize) -> Self {
         let (mut blocks, bytes) = (vec![1; axes.len()], tiles::size(axes) * element_size);
-        let is_large = bytes >= UNCACHED && element_size >= 4;
+        let is_large = 5 * bytes >= 4 * LAST_CACHE && element_size >= 4;
         // Main memory wants long runs; the caches want small boxes.
         let (source_run, result_run, least) =
             if is_large { (512, 1024, 32 << 10) } else { (256, 256, 8 << 10) };
@@ -49,7 +58,12 @@ impl Copy {
         let (axes, blocks): (Vec<Axis>, Vec<usize>) = order.into_iter().map(|i| (axes[i], blocks[i])).unzip();
         let tiles =
             Tiles::new(&axes, &blocks, |tile| Tile::new(tile, is_large.then_some(LINE / element_size)));
-        Self { tiles, is_large, cycles: bytes as f64 * CYCLES_PER_BYTE }
+        Self { tiles, is_large, team: Team::for_work(bytes as f64 * CYCLES_PER_BYTE) }
+    }
+
+    /// The same, for at most `threads` threads.
+    pub fn limited_to(self, threads: usize) -> Self {
+        Self { team: self.team.limited_to(threads), ..self }
     }
 
     /// # Safety
@@ -57,7 +71,7 @@ impl Copy {
     pub unsafe fn run<T: Scalar>(&self, operands: Operands<T>) {
         let operands = &operands;
         // SAFETY: passed on from the caller.
-        threads::split(self.tiles.len(), self.cycles, &|range| unsafe { self.run_boxes(range, operands) });
+        self.team.split(self.tiles.len(), &|range| unsafe { self.run_boxes(range, operands) });
     }
 
     /// As [`Copy::run`], on this thread alone.

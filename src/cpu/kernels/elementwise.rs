@@ -1,6 +1,6 @@
 //! Conversions and functions, element by element.
 
-use super::threads::{self, Shared};
+use super::threads::{Shared, Team};
 use super::tiles::{self, Tiles};
 use crate::cpu::call::{Axis, Call, LHS, OUT, Operation, RHS};
 use crate::ir::Function;
@@ -12,17 +12,17 @@ const PIECE: usize = 4096;
 pub(super) struct Elementwise {
     rows: Tiles<Axis>,
     from: DType,
-    cycles: f64,
+    team: Team,
 }
 
 /// The result and the operands, by [`OUT`], [`LHS`] and [`RHS`].
 type Buffers = [*const u8; 3];
 
 impl Elementwise {
-    pub fn new(axes: &[Axis], from: DType) -> Self {
+    pub fn new(axes: &[Axis], from: DType, threads: usize) -> Self {
         let blocks = Vec::from_iter((0..axes.len()).map(|i| if i == 0 { PIECE } else { 1 }));
         let rows = Tiles::new(axes, &blocks, |tile| tile.first().copied().unwrap_or(Axis::SINGLE));
-        Self { rows, from, cycles: 2.0 * tiles::size(axes) as f64 }
+        Self { rows, from, team: Team::for_work(2.0 * tiles::size(axes) as f64).limited_to(threads) }
     }
 
     /// # Safety
@@ -59,7 +59,7 @@ impl Elementwise {
     ) {
         // A function of one operand is given it twice.
         let (second, buffers) = (if call.operation.arity() == 2 { RHS } else { LHS }, Shared(buffers));
-        threads::split(self.rows.len(), self.cycles, &|range| {
+        self.team.split(self.rows.len(), &|range| {
             self.rows.iter(range).for_each(|(at, row)| {
                 let start = |b: usize| buffers.get()[b].cast::<F>().wrapping_add(call.offsets[b] + at[b]);
                 let out = buffers.get()[OUT].cast::<T>().cast_mut().wrapping_add(call.offsets[OUT] + at[OUT]);

@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 use pulp::{Arch, Simd, WithSimd};
 
 pub(super) const LINE: usize = 64;
-/// How much of a core's second-level cache a kernel plans to keep filled.
-pub(super) const CACHE_BUDGET: usize = 256 << 10;
-/// Tensors from this size on are taken to be in main memory.
-pub(super) const UNCACHED: usize = 16 << 20;
+/// How much of each cache the kernels count on. Server processors of today have at least this.
+pub(super) const FIRST_CACHE: usize = 32 << 10;
+pub(in crate::cpu) const SECOND_CACHE: usize = 400 << 10;
+pub(in crate::cpu) const LAST_CACHE: usize = 20 << 20;
 
 /// The widest vectors that this processor has: AVX-512, AVX2 or NEON.
 pub(super) static ARCH: LazyLock<Arch> = LazyLock::new(Arch::new);
@@ -53,16 +53,27 @@ pub(super) fn with_scratch(bytes: usize, work: impl FnOnce(*mut u8)) {
     }
 }
 
-/// Starts to load a line. Any address will do.
-#[inline(always)]
-pub(super) fn prefetch<T>(address: *const T) {
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
+macro_rules! prefetches {
+    ($($(#[$doc:meta])* $name:ident $x86:ident $arm:literal)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        pub(super) fn $name<T>(address: *const T) {
+            // SAFETY: a prefetch never faults.
+            unsafe {
+                #[cfg(target_arch = "x86_64")]
+                std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::$x86 }>(address.cast());
+                #[cfg(target_arch = "aarch64")]
+                std::arch::asm!($arm, in(reg) address, options(nostack, readonly, preserves_flags));
+            }
+        }
+    )*};
+}
+
+prefetches! {
+    /// Starts to load a line into the first-level cache. Any address will do.
+    prefetch _MM_HINT_T0 "prfm pldl1keep, [{}]"
+    /// The same, into the second level.
+    prefetch_far _MM_HINT_T1 "prfm pldl2keep, [{}]"
 }
 
 /// Copies bytes past the caches, which saves reading the lines that are overwritten. [`fence`] must follow.

@@ -1,19 +1,21 @@
 //! Picks the kernel for a sum of products.
 
 use super::copy::Copy;
-use super::loops::{self, Loops};
-use super::matmul::{self, Matmul};
+use super::loops::Loops;
+use super::matmul::Matmul;
 use super::scalar::Scalar;
-use super::{Operands, machine, threads, tiles};
+use super::search::Shape;
+use super::threads::Team;
+use super::{Operands, machine, tiles};
 use crate::cpu::call::{Axis, LHS, OUT, RHS, simplify};
-use crate::types::{DType, Kind};
+use crate::types::DType;
 
 /// Up to this many bytes of result, threads share a long sum instead of sharing the result.
 const SMALL_RESULT: usize = 64 << 10;
 
 pub(super) enum Method {
     Copy(Copy),
-    Loops(Loops),
+    Loops(Box<Loops>),
     Matmul(Box<Matmul>),
     /// Parts of the sum, each with its offsets, into a temporary result of its own; then the sum of those.
     Split {
@@ -23,35 +25,35 @@ pub(super) enum Method {
     },
 }
 
-fn shapes(axes: &[Axis], arity: usize, dtype: DType) -> (Option<matmul::Shape>, loops::Shape) {
-    let product =
-        (arity == 2 && dtype.kind() != Kind::Integer).then(|| matmul::Shape::best(axes, dtype)).flatten();
-    (product, loops::Shape::best(axes, arity, dtype.size()))
+/// An estimate of the cycles until a contraction with these loops is done, on at most `threads` threads.
+pub(in crate::cpu) fn cycles(axes: &[Axis], arity: usize, dtype: DType, threads: usize) -> f64 {
+    let axes = simplify(axes);
+    let guess = |threads| Shape::guess(&axes, arity, dtype, threads).cycles();
+    shared_sum(&axes, dtype, threads)
+        .map_or_else(|| guess(threads), |(_, team)| guess(1) / team.threads as f64)
 }
 
-/// An estimate of the processor cycles that a contraction with these loops takes.
-pub(in crate::cpu) fn cycles(axes: &[Axis], dtype: DType) -> f64 {
-    let (product, loops) = shapes(&simplify(axes), 2, dtype);
-    product.map_or(loops.cycles, |product| product.cycles.min(loops.cycles))
+/// If a team should share a sum instead of the result, the outermost summed axis that it can share evenly.
+fn shared_sum(axes: &[Axis], dtype: DType, threads: usize) -> Option<(usize, Team)> {
+    let len = tiles::elements(axes, OUT);
+    let terms = tiles::size(axes) / len;
+    let team = Team::for_work(len as f64 * terms as f64 / 8.0 + terms as f64 / 2.0).limited_to(threads);
+    if team.threads == 1 || len * dtype.size() > SMALL_RESULT || terms < 1024.max(len / 4) {
+        return None;
+    }
+    let is_divisible =
+        |axis: &Axis| axis.extent.is_multiple_of(team.threads) || axis.extent >= 8 * team.threads;
+    let summed = (0..axes.len()).filter(|i| axes[*i].strides[OUT] == 0 && is_divisible(&axes[*i]));
+    Some((summed.max_by_key(|i| axes[*i].strides[LHS] + axes[*i].strides[RHS])?, team))
 }
 
 impl Method {
-    pub fn new(axes: &[Axis], arity: usize, dtype: DType) -> Self {
-        let (open, summed): (Vec<Axis>, Vec<Axis>) = axes.iter().partition(|axis| axis.strides[OUT] != 0);
-        let (len, terms) = (tiles::size(&open), tiles::size(&summed));
-        let threads = threads::count(len as f64 * terms as f64 / 8.0 + terms as f64 / 2.0);
-        // The outermost summed axis that can be shared evenly.
-        let is_divisible = |axis: &Axis| axis.extent.is_multiple_of(threads) || axis.extent >= 8 * threads;
-        let shared = axes
-            .iter()
-            .enumerate()
-            .filter(|(_, axis)| axis.strides[OUT] == 0 && is_divisible(axis))
-            .max_by_key(|(_, axis)| axis.strides[LHS] + axis.strides[RHS]);
-        let Some((at, shared)) = shared
-            .filter(|_| threads > 1 && len * dtype.size() <= SMALL_RESULT && terms >= 1024.max(len / 4))
-        else {
-            return Self::whole(axes, arity, dtype);
+    /// It uses at most `threads` threads.
+    pub fn new(axes: &[Axis], arity: usize, dtype: DType, threads: usize) -> Self {
+        let Some((at, team)) = shared_sum(axes, dtype, threads) else {
+            return Self::whole(axes, arity, dtype, threads);
         };
+        let (most, threads, shared, len) = (threads, team.threads, axes[at], tiles::elements(axes, OUT));
         let (mut part, mut total, mut stride) = (axes.to_vec(), Vec::new(), 1);
         for axis in part.iter_mut().filter(|axis| axis.strides[OUT] != 0) {
             total.push(Axis { strides: [axis.strides[OUT], stride, 0], ..*axis });
@@ -64,24 +66,23 @@ impl Method {
             part[at].extent = end - start;
             (
                 [i * len, start * shared.strides[LHS], start * shared.strides[RHS]],
-                Self::whole(&simplify(&part), arity, dtype),
+                Self::whole(&simplify(&part), arity, dtype, 1),
             )
         };
         Self::Split {
             parts: (0..threads).map(part).collect(),
             len: threads * len,
-            total: Box::new(Self::whole(&simplify(&total), 1, dtype)),
+            total: Box::new(Self::whole(&simplify(&total), 1, dtype, most)),
         }
     }
 
-    fn whole(axes: &[Axis], arity: usize, dtype: DType) -> Self {
+    fn whole(axes: &[Axis], arity: usize, dtype: DType, threads: usize) -> Self {
         if arity == 1 && axes.iter().all(|axis| axis.strides[OUT] != 0) {
-            return Self::Copy(Copy::new(axes, dtype.size()));
+            return Self::Copy(Copy::new(axes, dtype.size()).limited_to(threads));
         }
-        let (product, loops) = shapes(axes, arity, dtype);
-        match product.filter(|product| product.cycles < loops.cycles) {
-            Some(product) => Self::Matmul(Box::new(Matmul::new(product))),
-            None => Self::Loops(Loops::new(axes, loops, arity)),
+        match Shape::search(axes, arity, dtype, threads) {
+            Shape::Matmul(shape) => Self::Matmul(Box::new(Matmul::new(shape))),
+            Shape::Loops(shape) => Self::Loops(Box::new(Loops::new(shape))),
         }
     }
 
@@ -110,7 +111,7 @@ impl Method {
         let apart = &Operands { out: sums.as_mut_ptr(), alpha: T::ONE, accumulate: false, ..operands };
         // SAFETY: the parts cover the loops, and write disjoint ranges of `sums`.
         unsafe {
-            threads::split(parts.len(), f64::MAX, &|range| {
+            Team::for_work(f64::MAX).split(parts.len(), &|range| {
                 parts[range].iter().for_each(|(at, part)| part.run(apart.offset(*at)))
             });
             total.run(Operands { lhs: sums.as_ptr(), conj: [false; 2], ..operands });

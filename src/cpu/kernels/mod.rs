@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod ahead;
 mod copy;
 mod elementwise;
 mod loops;
@@ -10,9 +11,11 @@ mod matmul;
 mod method;
 mod progress;
 mod scalar;
+mod search;
 mod subnormals;
 mod threads;
 mod tiles;
+mod traffic;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -56,6 +59,17 @@ struct Operands<T> {
 unsafe impl<T: Sync> Sync for Operands<T> {}
 
 impl<T: Scalar> Operands<T> {
+    /// Those of a plain copy.
+    #[inline(always)]
+    fn plain(out: *mut T, lhs: *const T) -> Self {
+        Self { out, lhs, rhs: lhs, conj: [false; 2], alpha: T::ONE, accumulate: false }
+    }
+
+    #[inline(always)]
+    fn swapped(self) -> Self {
+        Self { lhs: self.rhs, rhs: self.lhs, conj: [self.conj[1], self.conj[0]], ..self }
+    }
+
     #[inline(always)]
     fn offset(self, by: [usize; 3]) -> Self {
         let (out, lhs, rhs) =
@@ -74,10 +88,10 @@ impl Kernel {
                 return Err(format!("{} does not fit its buffers", call.target()));
             }
             Operation::Convert | Operation::Map(_) | Operation::Largest => {
-                Work::Elementwise(Elementwise::new(axes, reads[0].0))
+                Work::Elementwise(Elementwise::new(axes, reads[0].0, usize::MAX))
             }
             Operation::Permute | Operation::Contract => {
-                Work::Sum(Method::new(axes, call.operation.arity(), dtype))
+                Work::Sum(Method::new(axes, call.operation.arity(), dtype, usize::MAX))
             }
         };
         Ok(Self { call: call.clone(), work, dtype })
@@ -124,7 +138,7 @@ impl Kernel {
                 let open = self.call.axes.iter().filter(|axis| axis.strides[OUT] != 0);
                 let axes: Vec<Axis> =
                     open.map(|axis| Axis { strides: [axis.strides[OUT], 0, 0], ..*axis }).collect();
-                Method::new(&axes, 1, T::DTYPE).run(Operands { lhs: &T::ZERO, ..operands });
+                Method::new(&axes, 1, T::DTYPE, usize::MAX).run(Operands { lhs: &T::ZERO, ..operands });
             }
         }
     }
@@ -230,8 +244,10 @@ mod tests {
     #[test]
     fn a_panic_on_any_thread_becomes_an_error() {
         for failing in [0, 63] {
-            let fault =
-                guarded(|| threads::split(64, f64::MAX, &|tasks| assert!(!tasks.contains(&failing), "boom")));
+            let fault = guarded(|| {
+                threads::Team::for_work(f64::MAX)
+                    .split(64, &|tasks| assert!(!tasks.contains(&failing), "boom"))
+            });
             assert_eq!(fault.unwrap_err(), "a kernel failed: boom");
         }
     }

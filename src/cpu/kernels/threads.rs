@@ -64,22 +64,40 @@ fn help(number: usize) {
     }
 }
 
-/// How many threads to use for about `cycles` of work.
-#[inline]
-pub(super) fn count(cycles: f64) -> usize {
-    if cycles < 2.0 * CYCLES_PER_THREAD { 1 } else { ((cycles / CYCLES_PER_THREAD) as usize).min(*THREADS) }
+/// The threads that share a piece of work.
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct Team {
+    pub threads: usize,
+    /// Into how many pieces each thread's part is cut, so that others can take some over.
+    pieces: usize,
 }
 
-/// Calls `work` on ranges that together cover `0..tasks`.
-#[inline]
-pub(super) fn split(tasks: usize, cycles: f64, work: &(dyn Fn(Range<usize>) + Sync)) {
-    match count(cycles).min(tasks) {
-        0 | 1 => work(0..tasks),
-        threads => share(tasks, threads, cycles, work),
+impl Team {
+    /// As many threads as about `cycles` of work can keep busy.
+    pub fn for_work(cycles: f64) -> Self {
+        let threads = ((cycles / CYCLES_PER_THREAD) as usize).clamp(1, *THREADS);
+        Self {
+            threads,
+            pieces: (cycles / CYCLES_PER_THREAD / threads as f64).sqrt().clamp(1.0, 32.0) as usize,
+        }
+    }
+
+    pub fn limited_to(self, threads: usize) -> Self {
+        Self { threads: self.threads.min(threads), ..self }
+    }
+
+    /// Calls `work` on ranges that together cover `0..tasks`.
+    #[inline]
+    pub fn split(self, tasks: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
+        match self.threads.min(tasks) {
+            0 | 1 => work(0..tasks),
+            threads => share(tasks, threads, tasks.div_ceil(threads * self.pieces), work),
+        }
     }
 }
 
-fn share(tasks: usize, threads: usize, cycles: f64, work: &(dyn Fn(Range<usize>) + Sync)) {
+/// Threads claim `chunk` tasks at a time.
+fn share(tasks: usize, threads: usize, chunk: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
     /// A thread starts on its own part, whose data it may have in its cache from the step before.
     #[repr(align(128))]
     struct Part(AtomicUsize, usize);
@@ -88,8 +106,6 @@ fn share(tasks: usize, threads: usize, cycles: f64, work: &(dyn Fn(Range<usize>)
     let Ok(helpers) = HELPERS.try_lock() else { return work(0..tasks) };
     let parts: SmallVec<[Part; 4]> =
         (0..threads).map(|i| Part((tasks * i / threads).into(), tasks * (i + 1) / threads)).collect();
-    let chunk = tasks
-        .div_ceil(threads * (cycles / CYCLES_PER_THREAD / threads as f64).sqrt().clamp(1.0, 32.0) as usize);
     let panic = Mutex::new(None::<Box<dyn Any + Send>>);
     let drain = |number: usize| {
         for Part(next, end) in

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::machine::{CACHE_BUDGET, LINE, UNCACHED};
 use crate::cpu::call::Axis;
+use crate::types::Dims;
+use fastrand::Rng;
 
 pub(super) type Axes = SmallVec<[Axis; 6]>;
 
@@ -74,7 +75,7 @@ impl<S> Tiles<S> {
         let (mut offsets, mut short) = ([0; 3], 0);
         for l in &self.loops {
             let i;
-            (i, index) = if index < l.count { (index, 0) } else { (index % l.count, index / l.count) };
+            (index, i) = divide(index, l.count);
             (0..3).for_each(|b| offsets[b] += i * l.strides[b]);
             short |= if i == l.count - 1 { l.short_end } else { 0 };
         }
@@ -89,7 +90,7 @@ impl<S> Tiles<S> {
         let mut rest = range.start;
         for l in &self.loops {
             let i;
-            (i, rest) = if rest < l.count { (rest, 0) } else { (rest % l.count, rest / l.count) };
+            (rest, i) = divide(rest, l.count);
             iter.index.push(i);
             (0..3).for_each(|b| iter.offsets[b] += i * l.strides[b]);
             iter.short |= if i == l.count - 1 { l.short_end } else { 0 };
@@ -109,6 +110,14 @@ pub(super) struct Iter<'a, S> {
     index: SmallVec<[usize; 8]>,
     offsets: [usize; 3],
     short: usize,
+}
+
+impl<S> Iter<'_, S> {
+    /// The offsets of the next box, even if that is past the end of the range.
+    #[inline(always)]
+    pub fn upcoming(&self) -> [usize; 3] {
+        self.offsets
+    }
 }
 
 impl<'a, S> Iterator for Iter<'a, S> {
@@ -133,10 +142,13 @@ impl<'a, S> Iterator for Iter<'a, S> {
     }
 }
 
-impl Tiles<()> {
-    /// Every index of the loops, one at a time.
-    pub fn points(axes: &[Axis]) -> Self {
-        Self::new(axes, &vec![1; axes.len()], |_| ())
+/// The quotient and the remainder, without a slow division in the usual cases.
+#[inline(always)]
+pub(super) fn divide(index: usize, count: usize) -> (usize, usize) {
+    match count {
+        1 => (index, 0),
+        _ if index < count => (0, index),
+        _ => (index / count, index % count),
     }
 }
 
@@ -150,15 +162,28 @@ pub(super) fn elements(axes: &[Axis], buffer: usize) -> usize {
     axes.iter().filter(|axis| axis.strides[buffer] != 0).map(|axis| axis.extent).product()
 }
 
+pub(super) fn boxes(axes: &[Axis], blocks: &[usize]) -> usize {
+    axes.iter().zip(blocks).map(|(axis, block)| divide(axis.extent - 1, *block).0 + 1).product()
+}
+
 /// The axes of one box.
 pub(super) fn boxed(axes: &[Axis], blocks: &[usize]) -> Axes {
     axes.iter().zip(blocks).map(|(axis, &extent)| Axis { extent, ..*axis }).collect()
 }
 
+/// The axes of about the first `count` indices.
+pub(super) fn leading(axes: &[Axis], mut count: usize) -> impl Iterator<Item = Axis> {
+    axes.iter().map_while(move |axis| {
+        let extent = axis.extent.min(count);
+        count = divide(count - 1, extent).0 + 1;
+        (extent > 1 || axis.extent == 1).then_some(Axis { extent, ..*axis })
+    })
+}
+
 /// How many elements of `buffer` lie side by side in a box, in whichever order.
-pub(super) fn span(axes: impl Iterator<Item = Axis> + Clone, buffer: usize) -> usize {
+pub(super) fn span(axes: &[Axis], buffer: usize) -> usize {
     let mut run = 1;
-    while let Some(next) = axes.clone().find(|axis| axis.strides[buffer] == run && axis.extent > 1) {
+    while let Some(next) = axes.iter().find(|axis| axis.strides[buffer] == run && axis.extent > 1) {
         run *= next.extent;
     }
     run
@@ -204,16 +229,20 @@ fn even_block(&Axis { extent, strides }: &Axis, wanted: usize) -> usize {
     }
 }
 
-/// The extra cycles for each element of a buffer of `bytes`, if a box has only `run` bytes of it side by side.
-pub(super) fn scattering(bytes: usize, run: usize) -> f64 {
-    let miss = if bytes <= CACHE_BUDGET {
-        0.0
-    } else if bytes < UNCACHED {
-        0.4
-    } else {
-        1.0
+/// Makes one block larger or smaller, mostly at the edge of what a box has of one buffer.
+pub(super) fn vary(axes: &[Axis], blocks: &mut [usize], rng: &mut Rng) {
+    let (buffer, grows, factor) = (rng.usize(..3), rng.bool(), [2, 2, 3, 4][rng.usize(..4)]);
+    let can_change = |i: &usize| if grows { blocks[*i] < axes[*i].extent } else { blocks[*i] > 1 };
+    let candidates = (0..axes.len()).filter(can_change);
+    let stride = |i: &usize| axes[*i].strides[buffer].wrapping_sub(1);
+    let chosen = match (rng.usize(..4), grows) {
+        (0, _) => rng.choice(Dims::from_iter(candidates)),
+        (_, true) => candidates.min_by_key(stride),
+        (_, false) => candidates.max_by_key(stride),
     };
-    miss * (LINE as f64 / run as f64).min(8.0)
+    if let Some(i) = chosen {
+        blocks[i] = even_block(&axes[i], if grows { blocks[i] * factor } else { blocks[i] / factor });
+    }
 }
 
 /// The offsets of every index of `axes`, with the first axis moving fastest.

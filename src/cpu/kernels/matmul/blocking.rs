@@ -1,19 +1,24 @@
-//! Chooses how a contraction is done: which operand is the columns, the size of the boxes, and what is packed.
+//! Which operand of a matrix product is the columns, and how large the boxes are.
 
-use super::micro::ROWS;
+use fastrand::Rng;
+
 use crate::cpu::call::{Axis, LHS, OUT, RHS};
-use crate::cpu::kernels::machine::{self, CACHE_BUDGET, LINE};
-use crate::cpu::kernels::threads;
+use crate::cpu::kernels::machine::{self, LAST_CACHE, LINE, SECOND_CACHE};
+use crate::cpu::kernels::threads::Team;
 use crate::cpu::kernels::tiles::{self, Axes};
+use crate::cpu::kernels::traffic;
 use crate::types::{DType, Dims};
 
 /// The bytes of one row in a box of depth. A panel of rows then stays in the first-level cache.
 const DEPTH_BYTES: usize = 2 << 10;
-/// The most rows in a box. Columns are packed again for each such box.
+/// The rows in a box, at first. Columns are packed again for each such box.
 const MOST_ROWS: usize = 1024;
 /// The fewest results that repay setting up a box.
 const SMALLEST_BOX: usize = 4096;
+/// Bounds on a box's batch, rows, columns and depth, and on its bytes in an operand, which keep scratch small.
+const LARGEST_BOX: ([usize; 4], usize) = ([4096, 8192, 16384, 1024], 4 << 20);
 
+#[derive(Clone)]
 pub(in crate::cpu::kernels) struct Shape {
     pub(super) swapped: bool,
     /// Batch, rows, columns and depth.
@@ -21,14 +26,24 @@ pub(in crate::cpu::kernels) struct Shape {
     /// The elements in a vector, and the vectors in a panel.
     pub(super) lanes: usize,
     pub(super) width: usize,
+    /// The bytes in an element, and the real numbers.
     pub(super) element_size: usize,
+    pub(super) parts: usize,
+    pub(super) team: Team,
+
     pub(super) packs_rows: bool,
     pub(super) packs_columns: bool,
+    /// No vector reaches from one run of this many axes of the columns into the next.
+    pub(super) run_axes: usize,
+    /// How many tasks share the column boxes of one row box.
     pub(super) column_parts: usize,
+    /// For each buffer, whether its next box is fetched ahead.
+    pub(super) fetches: [bool; 3],
     pub cycles: f64,
 }
 
 /// Axes, the fastest first, and how much of each a box takes.
+#[derive(Clone)]
 pub(super) struct Group {
     pub axes: Axes,
     pub blocks: Dims,
@@ -44,7 +59,7 @@ impl Group {
     }
 
     /// True if `others` times the boxes make tasks that `threads` can share evenly.
-    fn shares_evenly(&self, others: usize, threads: usize) -> bool {
+    pub fn shares_evenly(&self, others: usize, threads: usize) -> bool {
         let tasks = others * self.boxes();
         let is_level =
             others.is_multiple_of(threads) || 16 * self.size() >= 15 * self.boxes() * self.block_size();
@@ -63,13 +78,12 @@ impl Group {
         }
     }
 
-    fn boxes(&self) -> usize {
-        self.axes.iter().zip(&self.blocks).map(|(axis, block)| axis.extent.div_ceil(*block)).product()
+    pub fn boxes(&self) -> usize {
+        tiles::boxes(&self.axes, &self.blocks)
     }
 
-    /// How many indices at the start of a box lie side by side in `buffer`.
-    fn run(&self, buffer: usize) -> usize {
-        tiles::run(&tiles::boxed(&self.axes, &self.blocks), buffer)
+    pub fn full_boxes(&self) -> f64 {
+        traffic::boxes(&self.axes, &self.blocks)
     }
 
     fn fill(&mut self, size: usize) {
@@ -87,22 +101,48 @@ impl Group {
 }
 
 impl Shape {
-    /// The cheapest way; `None` if this processor has no vectors for `dtype`, or an axis is on one operand alone.
-    pub fn best(axes: &[Axis], dtype: DType) -> Option<Self> {
-        let vectors = machine::vectors();
-        if vectors.0 < 16
-            || axes.iter().any(|axis| axis.strides.iter().filter(|stride| **stride != 0).count() < 2)
-        {
-            return None;
+    /// A first guess at each way of doing it. There is none if this processor has no vectors, or if an axis is on
+    /// one operand alone.
+    pub fn guesses(axes: &[Axis], dtype: DType, team: Team) -> impl Iterator<Item = Self> {
+        let is_shared = |axis: &Axis| axis.strides.iter().filter(|stride| **stride != 0).count() >= 2;
+        let is_possible = machine::vectors().0 >= 16 && axes.iter().all(is_shared);
+        let is_new = move |&(swapped, lead): &(bool, usize)| {
+            let own = if swapped { LHS } else { RHS };
+            let columns = axes.iter().filter(|axis| axis.strides[LHS + RHS - own] == 0);
+            // The axes are in the order of the result.
+            lead == OUT || !columns.is_sorted_by_key(|axis| axis.strides[own])
+        };
+        ([(false, OUT), (true, OUT), (false, RHS), (true, RHS)].into_iter())
+            .filter(move |way| is_possible && is_new(way))
+            .map(move |(swapped, lead)| Self::guess(axes, dtype, team, swapped, lead))
+    }
+
+    /// Resizes the boxes at random. False if they have become too large.
+    pub fn vary(&mut self, rng: &mut Rng) -> bool {
+        for _ in 0..rng.usize(1..=2) {
+            let groups = self.groups.iter_mut().filter(|group| !group.axes.is_empty());
+            if let Some(group) = rng.choice(smallvec::SmallVec::<[_; 4]>::from_iter(groups)) {
+                tiles::vary(&group.axes, &mut group.blocks, rng);
+            }
         }
-        let ways = [(false, OUT), (true, OUT), (false, RHS), (true, RHS)].into_iter();
-        ways.map(|(swapped, lead)| Self::new(axes, dtype, vectors, swapped, lead))
-            .min_by(|a, b| a.cycles.total_cmp(&b.cycles))
+        let ([b, m, n, k], (most, bytes)) = (self.groups.each_ref().map(Group::block_size), LARGEST_BOX);
+        let fits = [b, m, n, k].iter().zip(most).all(|(size, most)| *size <= most)
+            && b * (m * (k + 2 * LINE / self.element_size)).max(n * k) * self.element_size <= bytes;
+        if fits {
+            self.settle();
+        }
+        fits
+    }
+
+    /// The axes of a box that is not short.
+    pub(super) fn full_box(&self) -> Axes {
+        self.groups.iter().flat_map(|group| tiles::boxed(&group.axes, &group.blocks)).collect()
     }
 
     /// The columns are in the order that they have in the buffer `lead`.
-    fn new(axes: &[Axis], dtype: DType, (vector, width): (usize, usize), swapped: bool, lead: usize) -> Self {
-        let (size, lanes) = (dtype.size(), vector / dtype.size());
+    fn guess(axes: &[Axis], dtype: DType, team: Team, swapped: bool, lead: usize) -> Self {
+        let (size, (vector, width)) = (dtype.size(), machine::vectors());
+        let lanes = vector / size;
         let mut axes = Axes::from_slice(axes);
         axes.iter_mut().filter(|_| swapped).for_each(|axis| axis.strides.swap(LHS, RHS));
         let bytes = [OUT, LHS, RHS].map(|b| size * tiles::elements(&axes, b));
@@ -110,21 +150,14 @@ impl Shape {
 
         // A box must use the lines that it touches, and of a tensor that dominates the traffic, long runs.
         let mut blocks = Dims::from_elem(1, axes.len());
-        for buffer in [OUT, LHS, RHS].into_iter().filter(|b| bytes[*b] > CACHE_BUDGET) {
-            let run = if bytes[buffer] * 4 > largest {
-                8 * LINE
-            } else if bytes[buffer] * 32 > largest {
-                LINE
-            } else {
-                0
-            };
-            tiles::grow(&axes, &mut blocks, buffer, (run / size).max(1));
+        for b in
+            [OUT, LHS, RHS].into_iter().filter(|b| 2 * bytes[*b] > SECOND_CACHE && 32 * bytes[*b] > largest)
+        {
+            tiles::grow(&axes, &mut blocks, b, if 4 * bytes[b] > largest { 4 * LINE } else { LINE } / size);
         }
         let group = |absent: Option<usize>, order: usize| {
             let mut own = smallvec::SmallVec::<[_; 6]>::from_iter(
-                axes.iter()
-                    .copied()
-                    .zip(blocks.iter().copied())
+                (axes.iter().copied().zip(blocks.iter().copied()))
                     .filter(|(axis, _)| axis.strides.iter().position(|s| *s == 0) == absent),
             );
             own.sort_by_key(|(axis, _)| axis.strides[order]);
@@ -132,94 +165,55 @@ impl Shape {
             Group { axes, blocks }
         };
         let larger = |a: usize, b: usize| if bytes[a] >= bytes[b] { a } else { b };
-        let batch = group(None, larger(OUT, larger(LHS, RHS)));
+        let mut batch = group(None, larger(OUT, larger(LHS, RHS)));
         let mut rows = group(Some(RHS), larger(OUT, LHS));
         let mut columns = group(Some(LHS), lead);
         let mut depth = group(Some(OUT), if bytes[RHS] > 4 * bytes[LHS] { RHS } else { LHS });
         let (m, n) = (rows.size(), columns.size());
 
-        let deepest = DEPTH_BYTES / size.min(8);
+        batch.shrink(8);
+        let budget = SECOND_CACHE / 2 / size / batch.block_size();
+        let deepest = (DEPTH_BYTES / size.min(8)).min(budget / 32);
         depth.fill(deepest);
         depth.shrink(deepest);
         let kc = depth.block_size();
-        let widest = (CACHE_BUDGET / size / kc).min(2048);
-        // With little depth the result is most of the traffic, and narrow boxes write it in the order in which it lies.
-        columns.fill(if n <= widest && bytes[LHS] >= bytes[OUT] || bytes[OUT] <= CACHE_BUDGET {
-            widest
-        } else {
-            widest.min(4 * kc).max(4 * lanes * width).max(SMALLEST_BOX / m)
-        });
+        // An operand that is used little and comes from far shares the cache with its next box.
+        let is_streamed = |b: usize, uses: usize| 4 * bytes[b] > LAST_CACHE && uses <= 128;
+        let widest = (budget / kc / if is_streamed(RHS, m) { 2 } else { 1 }).clamp(lanes * width, 2048);
+        columns.fill(widest);
         columns.shrink(widest);
-        let is_compact = bytes[LHS] <= 24 << 10 || kc <= 16;
-        let packs_rows =
-            !is_compact && depth.run(LHS) * size < 2 * LINE.min(kc * size / 2) && n > 2 * lanes * width;
-        let streams_rows = packs_rows && columns.boxes() == 1;
-        let tallest = if streams_rows {
-            (CACHE_BUDGET / 2 / size / kc).max(if depth.boxes() > 1 { 192 } else { 48 })
-        } else {
-            MOST_ROWS
-        };
+        let tallest =
+            if is_streamed(LHS, n) { (budget / 2 / kc).max(48) } else { MOST_ROWS / batch.block_size() };
         rows.fill(tallest);
-        rows.shrink(MOST_ROWS.max(tallest));
+        rows.shrink(tallest);
+        let (mc, nc) = (rows.block_size(), columns.block_size());
+        batch.fill(SMALLEST_BOX / (mc * nc).max(kc * (mc + nc)));
 
-        let work = (batch.size() * m * n) as f64 * depth.size() as f64;
-        let fused = work * (size / dtype.real().size()) as f64 / lanes as f64;
-        let (threads, mut column_parts) =
-            (threads::count(fused / 2.0 + (bytes.iter().sum::<usize>() / 8) as f64), 1);
-        if !rows.shares_evenly(batch.size(), threads) {
+        batch.share(1, team.threads, 1);
+        if !batch.shares_evenly(1, team.threads) && !rows.shares_evenly(batch.boxes(), team.threads) {
             // Sharing the rows repeats the packing of the columns, and the other way round.
-            if m >= n || packs_rows && 2 * m >= n {
-                rows.share(batch.size(), threads, 2);
+            if m >= n {
+                rows.share(batch.boxes(), team.threads, 2);
             } else {
-                columns.share(1, threads, lanes);
-                column_parts = columns.boxes().min(if packs_rows { threads } else { 8 * threads });
+                columns.share(1, team.threads, lanes);
             }
         }
-        let packs_columns = rows.block_size() > 4 * ROWS && bytes[RHS] > 16 << 10 && kc > 8;
-
-        let broken =
-            |run: usize| if run.is_multiple_of(lanes) { 0.0 } else { (lanes as f64 / run as f64).min(1.0) };
-        let (nc, tall) = (columns.block_size(), m.min(ROWS * dtype.real().size() / size));
-        let (vectors, panels) = (nc.div_ceil(lanes) as f64, m.div_ceil(tall) as f64);
-        let tiles = (batch.size() * columns.boxes() * depth.boxes()) as f64
-            * panels
-            * (vectors / width as f64).ceil();
-        // A step takes four cycles however few sums it has, since each waits for the one before.
-        let multiplying =
-            (fused / 2.0 * vectors * lanes as f64 / nc as f64).max(4.0 * tiles * kc as f64) + 25.0 * tiles;
-        let [stores, left, right] = bytes.map(|bytes| (bytes / size) as f64);
-        let gathers = broken(columns.run(RHS));
-        let per_column = if gathers > 0.0 || packs_columns {
-            1.5 / lanes as f64 + gathers * lanes as f64 / nc.min(lanes) as f64
-        } else {
-            0.0
-        };
-        let repacks = if columns.boxes() * depth.boxes() == 1 { 1.0 } else { rows.boxes() as f64 };
-        let tile = [&rows, &columns, &depth].map(|group| tiles::boxed(&group.axes, &group.blocks));
-        let missing = |b: usize| {
-            (bytes[b] / size) as f64
-                * tiles::scattering(bytes[b], size * tiles::span(tile.iter().flatten().copied(), b))
-        };
-        let cycles = multiplying
-            + [OUT, LHS, RHS].map(missing).iter().sum::<f64>()
-            + stores
-                * depth.boxes() as f64
-                * (1.0 / lanes as f64
-                    + broken(columns.run(OUT)) * if bytes[OUT] > CACHE_BUDGET { 2.5 } else { 1.5 })
-            + right * per_column * repacks
-            + left * if packs_rows { column_parts as f64 * 0.8 } else { 0.0 }
-            + 60.0 * (batch.size() * rows.boxes() * columns.boxes() * depth.boxes()) as f64;
-        let groups = [batch, rows, columns, depth];
-        Self {
+        let mut shape = Self {
             swapped,
-            groups,
+            groups: [batch, rows, columns, depth],
             lanes,
             width,
             element_size: size,
-            packs_rows,
-            packs_columns,
-            column_parts,
-            cycles,
-        }
+            parts: size / dtype.real().size(),
+            team,
+            packs_rows: false,
+            packs_columns: false,
+            run_axes: 0,
+            column_parts: 1,
+            fetches: [false; 3],
+            cycles: 0.0,
+        };
+        shape.settle();
+        shape
     }
 }

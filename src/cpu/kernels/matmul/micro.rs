@@ -3,68 +3,40 @@
 //! It is written once, for real numbers. A complex row is two real ones, its real and its imaginary part; they are
 //! put together, and conjugated, only when the sums are stored.
 
-use bytemuck::Pod;
-use pulp::Simd;
+use std::array::from_fn;
+use std::marker::PhantomData;
+use std::ops::Range;
 
-use super::Columns;
-use crate::cpu::call::{LHS, OUT, RHS};
+use pulp::{Simd, WithSimd};
+
+use super::columns::{Columns, Vector};
+use crate::cpu::call::{LHS, OUT};
+use crate::cpu::kernels::Operands;
+use crate::cpu::kernels::ahead::Ahead;
+use crate::cpu::kernels::machine::{self, LINE};
 use crate::cpu::kernels::scalar::Scalar;
-use crate::cpu::kernels::{Operands, copy, machine};
 
 /// Real rows in one panel. With 2 vectors of columns that fills 16 registers, and with 4 it fills 32.
 pub(super) const ROWS: usize = 6;
+/// Many lines at once would fill the processor's queue and stall it, so a deep tile fetches several times.
+pub(super) const STEPS_PER_FETCH: usize = 32;
 
-/// A floating-point type and its vectors.
+/// A floating-point type, whose vectors can also be taken in pairs, as complex numbers.
 pub(super) trait Real: Scalar {
-    type Vector<S: Simd>: Pod;
-
-    fn splat<S: Simd>(simd: S, x: Self) -> Self::Vector<S>;
-    /// `a·b + c`
-    fn mul_add<S: Simd>(
-        simd: S,
-        a: Self::Vector<S>,
-        b: Self::Vector<S>,
-        c: Self::Vector<S>,
-    ) -> Self::Vector<S>;
-    fn mul<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
-    fn add<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
-    /// The rest take the lanes in pairs, as complex numbers.
     fn conj_pairs<S: Simd>(simd: S, z: Self::Vector<S>) -> Self::Vector<S>;
     fn swap_pairs<S: Simd>(simd: S, z: Self::Vector<S>) -> Self::Vector<S>;
 }
 
 macro_rules! reals {
-    ($($real:ty: $vector:ident $splat:ident $mul_add:ident $mul:ident $add:ident $conj:ident $swap:ident;)*) => {$(
+    ($($real:ty: $conj:ident $swap:ident;)*) => {$(
         impl Real for $real {
-            type Vector<S: Simd> = S::$vector;
-
             #[inline(always)]
-            fn splat<S: Simd>(simd: S, x: Self) -> S::$vector {
-                simd.$splat(x)
-            }
-
-            #[inline(always)]
-            fn mul_add<S: Simd>(simd: S, a: S::$vector, b: S::$vector, c: S::$vector) -> S::$vector {
-                simd.$mul_add(a, b, c)
-            }
-
-            #[inline(always)]
-            fn mul<S: Simd>(simd: S, a: S::$vector, b: S::$vector) -> S::$vector {
-                simd.$mul(a, b)
-            }
-
-            #[inline(always)]
-            fn add<S: Simd>(simd: S, a: S::$vector, b: S::$vector) -> S::$vector {
-                simd.$add(a, b)
-            }
-
-            #[inline(always)]
-            fn conj_pairs<S: Simd>(simd: S, z: S::$vector) -> S::$vector {
+            fn conj_pairs<S: Simd>(simd: S, z: Self::Vector<S>) -> Self::Vector<S> {
                 bytemuck::cast(simd.$conj(bytemuck::cast(z)))
             }
 
             #[inline(always)]
-            fn swap_pairs<S: Simd>(simd: S, z: S::$vector) -> S::$vector {
+            fn swap_pairs<S: Simd>(simd: S, z: Self::Vector<S>) -> Self::Vector<S> {
                 bytemuck::cast(simd.$swap(bytemuck::cast(z)))
             }
         }
@@ -72,159 +44,92 @@ macro_rules! reals {
 }
 
 reals! {
-    f32: f32s splat_f32s mul_add_e_f32s mul_f32s add_f32s conj_c32s swap_re_im_c32s;
-    f64: f64s splat_f64s mul_add_e_f64s mul_f64s add_f64s conj_c64s swap_re_im_c64s;
+    f32: conj_c32s swap_re_im_c32s;
+    f64: conj_c64s swap_re_im_c64s;
 }
 
 /// The elements in a vector, and the vectors in a panel.
 #[inline(always)]
-const fn sizes<S: Simd, T>() -> (usize, usize) {
+pub(super) const fn sizes<S: Simd, T>() -> (usize, usize) {
     let (bytes, width) = machine::vectors_of::<S>();
     (bytes / size_of::<T>(), width)
 }
 
-/// Copies a box of columns so that each panel's vectors follow each other, step by step.
-#[inline(always)]
-pub(super) unsafe fn pack<S: Simd, T: Scalar>(
-    from: *const T,
-    columns: &Columns,
-    steps: &[[usize; 2]],
-    to: *mut T,
-) {
-    /// So many steps at a time use whole lines of the source, whether it is contiguous in steps or in columns.
-    const STEPS: usize = 16;
-    let (lanes, width) = sizes::<S, T>();
-    let pitch = lanes * width;
-    for (block, some) in steps.chunks(STEPS).enumerate() {
-        for (v, (vector, [_, is_contiguous])) in
-            columns.offsets.chunks(lanes.max(1)).zip(&columns.is_contiguous).enumerate()
-        {
-            // SAFETY: the offsets are those of the box, and the scratch has whole panels.
-            unsafe {
-                let to = to.add((v / width * steps.len() + block * STEPS) * pitch + v % width * lanes);
-                if *is_contiguous {
-                    let from = from.add(vector[0][RHS]);
-                    some.iter().enumerate().for_each(|(k, step)| {
-                        from.add(step[1]).copy_to_nonoverlapping(to.add(k * pitch), lanes)
-                    });
-                    continue;
-                }
-                // Lanes past the end repeat the last column, and are never stored.
-                let mut offsets = [0; 16];
-                (0..lanes).for_each(|lane| offsets[lane] = vector[lane.min(vector.len() - 1)][RHS]);
-                let mut k = 0;
-                while k < some.len() {
-                    if lanes >= 4
-                        && some.get(k..k + 4).is_some_and(|four| (1..4).all(|i| four[i][1] == four[0][1] + i))
-                    {
-                        copy::transpose(
-                            from.add(some[k][1]),
-                            &offsets[..lanes],
-                            [0, 1, 2, 3].map(|i| to.add((k + i) * pitch)),
-                        );
-                        k += 4;
-                    } else {
-                        (0..lanes).for_each(|lane| {
-                            *to.add(k * pitch + lane) = *from.add(some[k][1] + offsets[lane])
-                        });
-                        k += 1;
-                    }
-                }
-            }
-        }
-    }
-}
-
 /// A box of columns, ready to be multiplied with rows.
-#[derive(Clone, Copy)]
 pub(super) struct Panels<'a, T> {
     pub operands: Operands<T>,
     pub columns: &'a Columns,
     pub steps: &'a [[usize; 2]],
+    /// Each tile fetches the part of the result that lies one panel further.
+    pub fetches_result: bool,
 }
 
 impl<T: Scalar> Panels<'_, T> {
     /// # Safety
     /// `T` is `R` or a pair of them, and all offsets stay inside the buffers.
     #[inline(always)]
-    pub unsafe fn run<S: Simd, R: Real>(&self, simd: S, mut rows: &[[usize; 3]]) {
+    pub unsafe fn run<S: Simd, R: Real>(&self, simd: S, mut rows: &[[usize; 3]], ahead: &mut Ahead<T>) {
         let parts = size_of::<T>() / size_of::<R>();
         let most = ROWS / parts;
         while !rows.is_empty() {
             // Two middling panels are quicker than a full one and a thin one.
-            let (own, rest) = rows.split_at(if (most + 1..2 * most - 1).contains(&rows.len()) {
+            let count = if (most + 1..2 * most - 1).contains(&rows.len()) {
                 rows.len().div_ceil(2)
             } else {
                 rows.len().min(most)
-            });
+            };
             // SAFETY: passed on from the caller.
             unsafe {
-                match own.len() * parts {
-                    6 => self.row_panel::<S, R, 6>(simd, own, rest),
-                    5 if parts == 1 => self.row_panel::<S, R, 5>(simd, own, rest),
-                    4 => self.row_panel::<S, R, 4>(simd, own, rest),
-                    3 if parts == 1 => self.row_panel::<S, R, 3>(simd, own, rest),
-                    1 if parts == 1 => self.row_panel::<S, R, 1>(simd, own, rest),
-                    _ => self.row_panel::<S, R, 2>(simd, own, rest),
+                match count * parts {
+                    6 => self.row_panel::<S, R, 6>(simd, rows, ahead),
+                    5 if parts == 1 => self.row_panel::<S, R, 5>(simd, rows, ahead),
+                    4 => self.row_panel::<S, R, 4>(simd, rows, ahead),
+                    3 if parts == 1 => self.row_panel::<S, R, 3>(simd, rows, ahead),
+                    1 if parts == 1 => self.row_panel::<S, R, 1>(simd, rows, ahead),
+                    _ => self.row_panel::<S, R, 2>(simd, rows, ahead),
                 }
             }
-            rows = rest;
+            rows = &rows[count..];
         }
     }
 
-    /// Out of line, so that each size has all the registers to itself.
+    /// Computes the first `M` real rows. Out of line, so that each size has all the registers to itself.
     #[inline(never)]
     unsafe fn row_panel<S: Simd, R: Real, const M: usize>(
         &self,
         simd: S,
         rows: &[[usize; 3]],
-        next: &[[usize; 3]],
+        ahead: &mut Ahead<T>,
     ) {
-        simd.vectorize(
-            #[inline(always)]
-            || {
-                let (mut first, count, width) = (0, self.columns.is_contiguous.len(), sizes::<S, T>().1);
-                while first < count {
-                    // SAFETY: passed on from the caller.
-                    first += unsafe {
-                        match count - first {
-                            4.. if width == 4 => self.tile::<S, R, M, 4>(simd, rows, next, first),
-                            2.. => self.tile::<S, R, M, 2>(simd, rows, next, first),
-                            _ => self.tile::<S, R, M, 1>(simd, rows, next, first),
-                        }
-                    };
-                }
-            },
-        );
+        simd.vectorize(RowPanel::<T, R, M> { panels: self, rows, ahead, real: PhantomData });
     }
 
-    /// Computes `N` vectors of columns from `first` on, and returns `N`.
+    /// Computes `N` vectors of columns from `first` on.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
     unsafe fn tile<S: Simd, R: Real, const M: usize, const N: usize>(
         &self,
         simd: S,
-        rows: &[[usize; 3]],
-        next: &[[usize; 3]],
+        panel: &Panel<T, R, M>,
         first: usize,
-    ) -> usize {
-        let (Self { operands, columns, steps }, parts, (lanes, width)) =
-            (*self, size_of::<T>() / size_of::<R>(), sizes::<S, T>());
-        // SAFETY: passed on from the caller; `rows` has `M / parts` entries, and there are `N` vectors from `first` on.
+        ahead: &mut Ahead<T>,
+    ) {
+        let (Self { operands, columns, steps, .. }, parts) = (self, size_of::<T>() / size_of::<R>());
+        macro_rules! each {
+            (|$m:ident, $n:ident| $body:expr) => {
+                for $m in 0..M / parts {
+                    for $n in 0..N {
+                        $body
+                    }
+                }
+            };
+        }
+        // SAFETY: passed on from the caller; there are `N` vectors from `first` on.
         unsafe {
-            let column = |n: usize| columns.offsets.get_unchecked((first + n) * lanes);
-            let left: [*const R; M] = std::array::from_fn(|m| {
-                operands.lhs.add(rows.get_unchecked(m / parts)[LHS]).cast::<R>().add(m % parts)
-            });
-            let packed = |v: usize| (v / width * steps.len() * width + v % width) * lanes;
-            let right: [*const T; N] = std::array::from_fn(|n| {
-                operands.rhs.add(if columns.is_packed { packed(first + n) } else { column(n)[RHS] })
-            });
-            if steps.len() >= 8 {
-                for row in next.iter().take(M / parts) {
-                    (0..N)
-                        .step_by(2)
-                        .for_each(|n| machine::prefetch(operands.out.add(row[OUT] + column(n)[OUT])));
+            let vectors = &*columns.vectors.as_ptr().add(first).cast::<[Vector; N]>();
+            let right: [*const T; N] = from_fn(|n| operands.rhs.add(vectors[n].operand));
+            for row in panel.next {
+                for vector in vectors.iter().step_by(LINE / size_of::<R::Vector<S>>()) {
+                    machine::prefetch(operands.out.wrapping_add(row[OUT] + vector.out));
                 }
             }
             let mut sums = [[R::splat(simd, R::ZERO); N]; M];
@@ -232,72 +137,89 @@ impl<T: Scalar> Panels<'_, T> {
                 ($step:expr) => {{
                     let [i, j] = *$step;
                     let vectors: [R::Vector<S>; N] =
-                        std::array::from_fn(|n| right[n].add(j).cast::<R::Vector<S>>().read_unaligned());
+                        from_fn(|n| right[n].add(j).cast::<R::Vector<S>>().read_unaligned());
                     for m in 0..M {
-                        let x = R::splat(simd, *left[m].add(i * parts));
+                        let x = R::splat(simd, *panel.left[m].add(i * parts));
                         for n in 0..N {
                             sums[m][n] = R::mul_add(simd, x, vectors[n], sums[m][n]);
                         }
                     }
                 }};
             }
-            let (pairs, odd) = steps.as_chunks::<2>();
-            for [a, b] in pairs {
-                step!(a);
-                step!(b);
+            let (mut pairs, odd) = steps.as_chunks::<2>();
+            loop {
+                ahead.fetch();
+                let some;
+                (some, pairs) = pairs.split_at(pairs.len().min(STEPS_PER_FETCH / 2));
+                for [a, b] in some {
+                    step!(a);
+                    step!(b);
+                }
+                if pairs.is_empty() {
+                    break;
+                }
             }
-            for last in odd {
+            if let [last] = odd {
                 step!(last);
             }
 
-            let mut results = [[R::splat(simd, R::ZERO); N]; M];
-            let is_plain = operands.alpha == T::ONE && operands.conj == [false; 2];
-            for m in 0..M / parts {
-                for n in 0..N {
-                    results[m][n] = match parts {
-                        1 => sums[m][n],
-                        _ if is_plain => R::add(
-                            simd,
-                            sums[2 * m][n],
-                            times_i::<S, R>(simd, sums[(2 * m + 1).min(M - 1)][n]),
-                        ),
-                        _ => self.join::<S, R>(simd, sums[2 * m][n], sums[(2 * m + 1).min(M - 1)][n]),
-                    };
+            let imaginary = |m: usize| (2 * m + 1).min(M - 1);
+            match (parts, panel.is_plain) {
+                (1, true) => {}
+                (1, false) => {
+                    let alpha = R::splat(simd, *(&raw const operands.alpha).cast::<R>());
+                    each!(|m, n| sums[m][n] = R::mul(simd, alpha, sums[m][n]));
+                }
+                (_, true) => each!(|m, n| sums[m][n] =
+                    R::add(simd, sums[2 * m][n], times_i::<S, R>(simd, sums[imaginary(m)][n]))),
+                (_, false) => {
+                    each!(|m, n| sums[m][n] = self.join::<S, R>(simd, sums[2 * m][n], sums[imaginary(m)][n]))
                 }
             }
-            let alpha = (&raw const operands.alpha).cast::<R>();
-            for n in 0..N {
-                let (vector, is_contiguous) = (
-                    columns.offsets.get_unchecked((first + n) * lanes..),
-                    columns.is_contiguous.get_unchecked(first + n)[0],
-                );
-                for m in 0..M / parts {
-                    let (mut value, row) = (results[m][n], operands.out.add(rows.get_unchecked(m)[OUT]));
-                    if parts == 1 {
-                        value = R::mul(simd, R::splat(simd, *alpha), value);
-                    }
-                    if is_contiguous {
-                        let to = row.add(column(n)[OUT]).cast::<R::Vector<S>>();
-                        to.write_unaligned(if operands.accumulate {
-                            R::add(simd, to.read_unaligned(), value)
-                        } else {
-                            value
-                        });
-                        continue;
-                    }
-                    let elements = (&raw const value).cast::<T>();
-                    for lane in (0..lanes).filter(|lane| *lane < vector.len()) {
-                        let to = row.add(vector.get_unchecked(lane)[OUT]);
-                        *to = if operands.accumulate {
-                            (*to).plus(*elements.add(lane))
-                        } else {
-                            *elements.add(lane)
-                        };
+            let at: [usize; N] = from_fn(|n| vectors[n].out);
+            let target = |m: usize, n: usize| panel.outs[m].add(at[n]).cast::<R::Vector<S>>();
+            let is_whole = vectors.iter().all(|vector| vector.is_stored_whole);
+            if is_whole && !operands.accumulate {
+                each!(|m, n| target(m, n).write_unaligned(sums[m][n]));
+            } else if is_whole && vectors.iter().all(|vector| vector.own.start == 0) {
+                each!(|m, n| target(m, n).write_unaligned(R::add(
+                    simd,
+                    target(m, n).read_unaligned(),
+                    sums[m][n]
+                )));
+            } else {
+                let mut values = [[R::splat(simd, R::ZERO); N]; M];
+                each!(|m, n| values[m][n] = sums[m][n]);
+                self.scatter::<S, M>(values.as_ptr().cast(), &panel.outs, M / parts, first..first + N);
+            }
+        }
+    }
+
+    /// Stores `rows` rows of `vectors` from `values`, one element at a time.
+    #[inline(always)]
+    unsafe fn scatter<S: Simd, const M: usize>(
+        &self,
+        values: *const T,
+        outs: &[*mut T; M],
+        rows: usize,
+        vectors: Range<usize>,
+    ) {
+        let (lanes, outs) = (sizes::<S, T>().0, *outs);
+        let (pitch, accumulate) = (vectors.len() * lanes, self.operands.accumulate);
+        // SAFETY: passed on from the caller.
+        unsafe {
+            for (n, v) in vectors.enumerate() {
+                for lane in self.columns.vectors.get_unchecked(v).own.clone().map(usize::from) {
+                    let (at, values) =
+                        (*self.columns.targets.get_unchecked(v * lanes + lane), values.add(n * lanes + lane));
+                    let pairs = (0..rows).map(|m| (outs[m].add(at), *values.add(m * pitch)));
+                    match accumulate {
+                        true => pairs.for_each(|(to, value)| *to = (*to).plus(value)),
+                        false => pairs.for_each(|(to, value)| *to = value),
                     }
                 }
             }
         }
-        N
     }
 
     /// `α · row · columns`, given the sums with the row's real and with its imaginary part.
@@ -316,6 +238,58 @@ impl<T: Scalar> Panels<'_, T> {
         let [re, im] = [0, 1].map(|part| R::splat(simd, bytemuck::cast_slice::<T, R>(&[alpha, alpha])[part]));
         R::mul_add(simd, re, product, R::mul(simd, im, times_i::<S, R>(simd, product)))
     }
+}
+
+/// Made only by [`Panels::row_panel`], whose caller vouches for the buffers. A closure in its place may stay out of
+/// line, and then lacks the processor's features.
+struct RowPanel<'a, 'b, T, R, const M: usize> {
+    panels: &'a Panels<'a, T>,
+    rows: &'a [[usize; 3]],
+    ahead: &'a mut Ahead<'b, T>,
+    real: PhantomData<R>,
+}
+
+impl<T: Scalar, R: Real, const M: usize> WithSimd for RowPanel<'_, '_, T, R, M> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Self { panels, rows, ahead, .. } = self;
+        let (Operands { out, lhs, .. }, parts) = (panels.operands, size_of::<T>() / size_of::<R>());
+        let (own, next) = rows.split_at(M / parts);
+        let row = |m: usize| own[m.min(M / parts - 1)];
+        let panel = Panel::<T, R, M> {
+            left: from_fn(|m| lhs.wrapping_add(row(m / parts)[LHS]).cast::<R>().wrapping_add(m % parts)),
+            outs: from_fn(|m| out.wrapping_add(row(m)[OUT])),
+            next: if panels.fetches_result { &next[..next.len().min(M / parts)] } else { &[] },
+            is_plain: panels.operands.alpha == T::ONE && panels.operands.conj == [false; 2],
+        };
+        let (mut first, count) = (0, panels.columns.vectors.len());
+        // SAFETY: see `RowPanel`.
+        unsafe {
+            while sizes::<S, T>().1 == 4 && first + 4 <= count {
+                panels.tile::<S, R, M, 4>(simd, &panel, first, ahead);
+                first += 4;
+            }
+            while first + 2 <= count {
+                panels.tile::<S, R, M, 2>(simd, &panel, first, ahead);
+                first += 2;
+            }
+            if first < count {
+                panels.tile::<S, R, M, 1>(simd, &panel, first, ahead);
+            }
+        }
+    }
+}
+
+/// Where a panel's real rows start, and where its rows are in the result.
+struct Panel<'a, T, R, const M: usize> {
+    left: [*const R; M],
+    outs: [*mut T; M],
+    /// The rows whose results are fetched.
+    next: &'a [[usize; 3]],
+    /// Nothing is scaled or conjugated.
+    is_plain: bool,
 }
 
 #[inline(always)]

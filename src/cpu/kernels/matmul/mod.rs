@@ -5,6 +5,8 @@
 //! cache-sized box at a time. In here `LHS` is the rows and `RHS` the columns, whichever operands those are.
 
 mod blocking;
+mod columns;
+mod cost;
 mod micro;
 
 use std::ops::Range;
@@ -12,41 +14,39 @@ use std::ops::Range;
 use pulp::{Simd, WithSimd};
 
 pub(super) use self::blocking::Shape;
-use self::micro::{Panels, Real};
+use self::columns::Columns;
+use self::micro::{Panels, Real, STEPS_PER_FETCH};
+use super::ahead::Ahead;
 use super::copy::Copy;
 use super::machine::LINE;
 use super::scalar::Scalar;
+use super::threads::Team;
 use super::tiles::{self, Tiles};
-use super::{Operands, machine, progress, threads};
-use crate::cpu::call::{Axis, LHS, OUT, RHS};
+use super::{Operands, machine, progress};
+use crate::cpu::call::{Axis, LHS, OUT, RHS, simplify};
 use crate::types::DType;
 
 pub(super) struct Matmul {
     swapped: bool,
-    batch: Tiles<()>,
-    rows: Tiles<Rows>,
+    batch: Tiles<Points>,
+    rows: Tiles<Points>,
     columns: Tiles<Columns>,
     depth: Tiles<Depth>,
-    /// For each shape of row box and of depth box, the copy that packs it; none if rows are read in place.
-    row_packers: Vec<Vec<Copy>>,
+    /// For each shape of batch, row and depth box, the copy that packs the rows; none if they are read in place.
+    row_packers: Vec<Vec<Vec<Copy>>>,
     /// How many tasks share the column boxes of one row box.
     column_parts: usize,
     /// The elements of scratch for the packed columns, and for the packed rows.
     scratch: [usize; 2],
-    pub cycles: f64,
+    /// For each buffer that is fetched ahead, an element in each line of a box.
+    lines: [Vec<usize>; 3],
+    team: Team,
 }
 
-struct Rows {
-    /// In the result, and in the operand or its packed copy.
+struct Points {
+    /// Those of packed rows are offsets in their copy.
     offsets: Vec<[usize; 3]>,
     shape: usize,
-}
-
-struct Columns {
-    offsets: Vec<[usize; 3]>,
-    /// For each vector of columns, whether it is whole and contiguous: in the result, and in the operand.
-    is_contiguous: Vec<[bool; 2]>,
-    is_packed: bool,
 }
 
 struct Depth {
@@ -55,102 +55,101 @@ struct Depth {
     shape: usize,
 }
 
+/// The number of a box: tasks are outermost, then the depth.
+#[derive(Clone, Copy)]
+struct Position {
+    task: usize,
+    depth: usize,
+    /// Counted from the task's first.
+    column: usize,
+}
+
+/// Where a box starts, and its shapes.
+struct Located<'a> {
+    at: [usize; 3],
+    batch: &'a Points,
+    rows: &'a Points,
+    columns: &'a Columns,
+    depth: &'a Depth,
+    next: Position,
+}
+
 impl Matmul {
     pub fn new(shape: Shape) -> Self {
-        let Shape {
-            groups: [batch, rows, columns, depth],
-            lanes,
-            width,
-            element_size,
-            packs_rows,
-            packs_columns,
-            ..
-        } = &shape;
+        let Shape { groups: [batch, rows, columns, depth], lanes, width, element_size, packs_rows, .. } =
+            &shape;
         // An odd number of lines between packed rows spreads them over the cache.
         let pitch = ((depth.block_size() * element_size).next_multiple_of(2 * LINE) + LINE) / element_size;
-        let (mut row_shapes, mut depth_shapes) = (Vec::new(), Vec::new());
-        let rows = Tiles::new(&rows.axes, &rows.blocks, |tile| {
+        let pitches = [pitch * rows.block_size(), pitch, 1];
+        let [mut batch_shapes, mut row_shapes, mut depth_shapes] = [(); 3].map(|()| Vec::new());
+        let points = |tile: &[Axis], pitch: usize, shapes: &mut Vec<Vec<Axis>>| {
             let mut offsets = tiles::offsets(tile);
             offsets.iter_mut().enumerate().filter(|_| *packs_rows).for_each(|(i, at)| at[LHS] = i * pitch);
-            row_shapes.push(tile.to_vec());
-            Rows { offsets, shape: row_shapes.len() - 1 }
-        });
-        let depth = Tiles::new(&depth.axes, &depth.blocks, |tile| {
-            let offsets = tiles::offsets(tile);
-            let step = |is_packed, k, at: &[usize; 3]| {
-                [if *packs_rows { k } else { at[LHS] }, if is_packed { k * lanes * width } else { at[RHS] }]
+            let packed = |(i, axis): (usize, &Axis)| Axis {
+                strides: [pitch * tiles::size(&tile[..i]), axis.strides[LHS], 0],
+                ..*axis
             };
-            depth_shapes.push(tile.to_vec());
-            let steps = [false, true]
-                .map(|is_packed| offsets.iter().enumerate().map(|(k, at)| step(is_packed, k, at)).collect());
-            Depth { steps, shape: depth_shapes.len() - 1 }
-        });
-        let columns = Tiles::new(&columns.axes, &columns.blocks, |tile| {
-            let offsets = tiles::offsets(tile);
-            let follow = |vector: &[[usize; 3]], b: usize| {
-                vector.len() == *lanes && vector.windows(2).all(|pair| pair[1][b] == pair[0][b] + 1)
-            };
-            let is_contiguous: Vec<[bool; 2]> =
-                offsets.chunks(*lanes).map(|vector| [OUT, RHS].map(|b| follow(vector, b))).collect();
-            Columns {
-                is_packed: *packs_columns || is_contiguous.iter().any(|[_, operand]| !operand),
-                offsets,
-                is_contiguous,
-            }
-        });
-        let packer = |rows: &[Axis], depth: &[Axis]| {
-            let dense = |axes: &[Axis], first: usize| {
-                let packed = |(i, axis): (usize, &Axis)| Axis {
-                    strides: [first * tiles::size(&axes[..i]), axis.strides[LHS], 0],
-                    ..*axis
-                };
-                Vec::from_iter(axes.iter().enumerate().map(packed))
-            };
-            Copy::new(
-                &crate::cpu::call::simplify(&[dense(depth, 1), dense(rows, pitch)].concat()),
-                *element_size,
-            )
+            shapes.push(tile.iter().enumerate().filter(|_| *packs_rows).map(packed).collect());
+            Points { offsets, shape: shapes.len() - 1 }
         };
-        let row_packers = row_shapes
-            .iter()
-            .filter(|_| *packs_rows)
-            .map(|rows| depth_shapes.iter().map(|depth| packer(rows, depth)).collect())
+        let lines = [OUT, LHS, RHS].map(|b| match shape.fetches[b] {
+            true => tiles::lines(&shape.full_box(), b, LINE / element_size),
+            false => Vec::new(),
+        });
+        let batch =
+            Tiles::new(&batch.axes, &batch.blocks, |tile| points(tile, pitches[0], &mut batch_shapes));
+        let rows = Tiles::new(&rows.axes, &rows.blocks, |tile| points(tile, pitches[1], &mut row_shapes));
+        let depth = Tiles::new(&depth.axes, &depth.blocks, |tile| {
+            let Points { offsets, shape } = points(tile, pitches[2], &mut depth_shapes);
+            let in_place = offsets.iter().map(|at| [at[LHS], at[RHS]]).collect();
+            let packed = offsets.iter().enumerate().map(|(k, at)| [at[LHS], k * lanes * width]).collect();
+            Depth { steps: [in_place, packed], shape }
+        });
+        let columns = Tiles::new(&columns.axes, &columns.blocks, |tile| Columns::new(tile, &shape));
+        let packers = |batch: &[Axis], rows: &[Axis]| {
+            let packer =
+                |depth: &Vec<Axis>| Copy::new(&simplify(&[depth, rows, batch].concat()), *element_size);
+            depth_shapes.iter().map(packer).collect()
+        };
+        let row_packers = (batch_shapes.iter().filter(|_| *packs_rows))
+            .map(|batch| row_shapes.iter().map(|rows| packers(batch, rows)).collect())
             .collect();
         let scratch = [
-            columns.full().offsets.len().next_multiple_of(lanes * width) * depth.full().steps[0].len(),
-            if *packs_rows { rows.full().offsets.len() * pitch } else { 0 },
+            columns.full().vectors.len().next_multiple_of(*width) * lanes * depth.full().steps[0].len(),
+            if *packs_rows { batch.full().offsets.len() * pitches[0] } else { 0 },
         ];
-        let Shape { swapped, column_parts, cycles, .. } = shape;
-        Self {
-            swapped,
-            batch: Tiles::points(&batch.axes),
-            rows,
-            columns,
-            depth,
-            row_packers,
-            column_parts,
-            scratch,
-            cycles,
-        }
+        let Shape { swapped, column_parts, team, .. } = shape;
+        Self { swapped, batch, rows, columns, depth, row_packers, column_parts, scratch, lines, team }
     }
 
     /// # Safety
     /// The loops stay inside the buffers.
-    pub unsafe fn run<T: Scalar>(&self, mut operands: Operands<T>) {
-        if self.swapped {
-            operands = Operands {
-                lhs: operands.rhs,
-                rhs: operands.lhs,
-                conj: [operands.conj[1], operands.conj[0]],
-                ..operands
-            };
-        }
-        let operands = &operands;
-        threads::split(self.batch.len() * self.rows.len() * self.column_parts, self.cycles, &|tasks| {
+    pub unsafe fn run<T: Scalar>(&self, operands: Operands<T>) {
+        let operands = &if self.swapped { operands.swapped() } else { operands };
+        self.team.split(self.batch.len() * self.rows.len() * self.column_parts, &|tasks| {
             machine::with_scratch((self.scratch[0] + self.scratch[1]) * size_of::<T>(), |scratch| {
                 machine::ARCH.dispatch(Tasks { matmul: self, tasks, operands, scratch: scratch.cast() });
             });
         });
+    }
+
+    #[inline(always)]
+    fn locate(&self, Position { task, depth: k, column }: Position) -> Located<'_> {
+        let (rest, part) = tiles::divide(task, self.column_parts);
+        let (batch, rows) = tiles::divide(rest, self.rows.len());
+        let [first, end] =
+            [part, part + 1].map(|part| tiles::divide(self.columns.len() * part, self.column_parts).0);
+        let next = if first + column + 1 < end {
+            Position { task, depth: k, column: column + 1 }
+        } else if k + 1 < self.depth.len() {
+            Position { task, depth: k + 1, column: 0 }
+        } else {
+            Position { task: task + 1, depth: 0, column: 0 }
+        };
+        let (batch, rows) = (self.batch.get(batch), self.rows.get(rows));
+        let (columns, depth) = (self.columns.get(first + column), self.depth.get(k));
+        let at = [OUT, LHS, RHS].map(|b| batch.0[b] + rows.0[b] + columns.0[b] + depth.0[b]);
+        Located { at, batch: batch.1, rows: rows.1, columns: columns.1, depth: depth.1, next }
     }
 }
 
@@ -182,59 +181,50 @@ impl<T: Scalar> Tasks<'_, T> {
     /// `T` is `R`, or a pair of them.
     #[inline(always)]
     unsafe fn run<S: Simd, R: Real>(self, simd: S) {
-        let Self { matmul, scratch, .. } = self;
+        let Self { matmul, scratch, operands, tasks } = self;
         let (packed_rows, mut in_scratch) = (scratch.wrapping_add(matmul.scratch[0]), None);
-        let (parts, boxes, row_boxes) = (matmul.column_parts, matmul.columns.len(), matmul.rows.len());
-        let (mut part, mut row_box) = (self.tasks.start % parts, self.tasks.start / parts % row_boxes);
-        let mut batches = matmul.batch.iter(self.tasks.start / parts / row_boxes..matmul.batch.len());
-        let (mut batch, mut work) = (batches.next(), 0);
-        for _ in self.tasks {
-            let (Some((batch_at, ())), (row_at, rows)) = (batch, matmul.rows.get(row_box)) else { break };
-            let own = if parts == 1 { 0..boxes } else { boxes * part / parts..boxes * (part + 1) / parts };
-            for (k, (depth_at, depth)) in matmul.depth.all().enumerate() {
-                let mut here = self.operands.offset(batch_at).offset(row_at).offset(depth_at);
-                here.accumulate |= k > 0;
-                // SAFETY: the boxes are parts of the loops, and the scratch has room for the largest.
-                unsafe {
-                    if let Some(packers) = matmul.row_packers.get(rows.shape) {
-                        packers[depth.shape].run_here(Operands {
-                            out: packed_rows,
-                            conj: [false; 2],
-                            alpha: T::ONE,
-                            accumulate: false,
-                            ..here
-                        });
-                        here.lhs = packed_rows;
+        let (mut position, mut work) = (Position { task: tasks.start, depth: 0, column: 0 }, 0);
+        while position.task < tasks.end {
+            let Located { at, batch, rows, columns, depth, next } = matmul.locate(position);
+            let mut ahead = Ahead::new(&matmul.lines, operands, at, || {
+                let panels = rows.offsets.len().div_ceil(micro::ROWS * size_of::<R>() / size_of::<T>());
+                let tiles =
+                    batch.offsets.len() * panels * columns.vectors.len().div_ceil(micro::sizes::<S, T>().1);
+                (matmul.locate(next).at, tiles * depth.steps[0].len().div_ceil(STEPS_PER_FETCH))
+            });
+            let mut here = operands.offset(at);
+            here.accumulate |= position.depth > 0;
+            // SAFETY: the boxes are parts of the loops, and the scratch has room for the largest.
+            unsafe {
+                if let Some(packers) = matmul.row_packers.get(batch.shape) {
+                    if position.column == 0 {
+                        packers[rows.shape][depth.shape].run_here(Operands::plain(packed_rows, here.lhs));
                     }
-                    for (column_at, columns) in matmul.columns.iter(own.clone()) {
-                        let mut operands = here.offset(column_at);
-                        if columns.is_packed {
-                            let wanted = Some((operands.rhs, std::ptr::from_ref(columns), depth.shape));
-                            if std::mem::replace(&mut in_scratch, wanted) != wanted {
-                                micro::pack::<S, T>(operands.rhs, columns, &depth.steps[0], scratch);
-                            }
-                            operands.rhs = scratch;
+                    here.lhs = packed_rows;
+                }
+                for point in &batch.offsets {
+                    let mut operands = here.offset(*point);
+                    if columns.is_packed {
+                        let wanted = Some((operands.rhs, std::ptr::from_ref(columns), depth.shape));
+                        if std::mem::replace(&mut in_scratch, wanted) != wanted {
+                            columns.pack::<S, T>(operands.rhs, &depth.steps[0], scratch);
                         }
-                        Panels { operands, columns, steps: &depth.steps[usize::from(columns.is_packed)] }
-                            .run::<S, R>(simd, &rows.offsets);
-                        work += rows.offsets.len() * columns.offsets.len() * depth.steps[0].len();
+                        operands.rhs = scratch;
                     }
-                }
-                if work > 1 << 20 {
-                    progress::add(std::mem::take(&mut work));
+                    let steps = &depth.steps[usize::from(columns.is_packed)];
+                    let fetches_result = matmul.lines[OUT].is_empty() && steps.len() >= 8;
+                    Panels { operands, columns, steps, fetches_result }.run::<S, R>(
+                        simd,
+                        &rows.offsets,
+                        &mut ahead,
+                    );
                 }
             }
-            part = if part + 1 < parts { part + 1 } else { 0 };
-            row_box = if part > 0 {
-                row_box
-            } else if row_box + 1 < row_boxes {
-                row_box + 1
-            } else {
-                0
-            };
-            if part == 0 && row_box == 0 {
-                batch = batches.next();
+            work += batch.offsets.len() * rows.offsets.len() * columns.targets.len() * depth.steps[0].len();
+            if work > 1 << 20 {
+                progress::add(std::mem::take(&mut work));
             }
+            position = next;
         }
         progress::add(work);
     }

@@ -1,0 +1,55 @@
+//! Fetches the next box while this one is computed, so that memory and arithmetic work at the same time.
+
+use super::scalar::Scalar;
+use super::{Operands, machine};
+use crate::cpu::call::{LHS, OUT, RHS};
+
+/// The lines that are still to be fetched, of the result and of both operands.
+pub(super) struct Ahead<'a, T> {
+    lists: [(*const T, &'a [usize]); 3],
+    /// How many are fetched at a time.
+    share: usize,
+}
+
+impl<'a, T: Scalar> Ahead<'a, T> {
+    /// What the box at `next` needs and that at `here` lacks, spread over `fetches` calls of [`Ahead::fetch`].
+    /// `lines` has, for each buffer that is fetched, an element in each line of a box.
+    #[inline(always)]
+    pub fn new(
+        lines: &'a [Vec<usize>; 3],
+        operands: &Operands<T>,
+        here: [usize; 3],
+        next_and_fetches: impl FnOnce() -> ([usize; 3], usize),
+    ) -> Self {
+        if lines.iter().all(Vec::is_empty) {
+            return Self { lists: [(std::ptr::null(), &[]); 3], share: 0 };
+        }
+        let (next, fetches) = next_and_fetches();
+        let Operands { out, lhs, rhs, .. } = operands.offset(next);
+        let lists = [(RHS, rhs), (LHS, lhs), (OUT, out.cast_const())]
+            .map(|(b, start)| (start, if next[b] == here[b] { &[] } else { &lines[b][..] }));
+        Self { share: lists.iter().map(|list| list.1.len()).sum::<usize>().div_ceil(fetches), lists }
+    }
+
+    #[inline(always)]
+    pub fn fetch(&mut self) {
+        if self.share == 0 {
+            return;
+        }
+        let (start, lines) = &mut self.lists[0];
+        match lines.split_off(..self.share) {
+            Some(some) => some.iter().for_each(|line| machine::prefetch_far(start.wrapping_add(*line))),
+            None => self.finish_list(),
+        }
+    }
+
+    #[cold]
+    fn finish_list(&mut self) {
+        let (start, lines) = self.lists[0];
+        lines.iter().for_each(|line| machine::prefetch_far(start.wrapping_add(*line)));
+        self.lists = [self.lists[1], self.lists[2], (start, &[])];
+        if self.lists.iter().all(|list| list.1.is_empty()) {
+            self.share = 0;
+        }
+    }
+}
