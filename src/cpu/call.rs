@@ -34,7 +34,7 @@ pub(crate) struct Shift {
     pub count: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Operation {
     /// `lhs` itself: a permutation, a diagonal or a trace.
     Permute,
@@ -56,7 +56,7 @@ pub(crate) enum Scaling {
 }
 
 /// One loop. A stride of 0 means that the buffer does not have this axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Axis {
     pub extent: usize,
     pub strides: [usize; 3],
@@ -112,7 +112,7 @@ impl Call {
         let (coefficient, scaling) = (Number::ONE, Scaling::None);
         Self {
             operation,
-            axes: simplify(axes),
+            axes: axes.iter().copied().filter(|axis| axis.extent != 1).collect(),
             offsets: [0; 3],
             conj: [false; 2],
             coefficient,
@@ -120,6 +120,11 @@ impl Call {
             accumulate: false,
             shift: None,
         }
+    }
+
+    /// How often the innermost loop's body runs.
+    pub fn terms(&self) -> usize {
+        self.axes.iter().fold(1, |terms, axis| axis.extent.saturating_mul(terms))
     }
 
     /// How many buffers it reads.
@@ -140,8 +145,8 @@ impl Call {
 
     /// The attributes of the custom call. Those that are all zero are left out.
     pub fn encode(&self) -> Vec<(&'static str, Vec<i64>)> {
-        let column =
-            |get: &dyn Fn(&Axis) -> usize| self.axes.iter().rev().map(|axis| get(axis) as i64).collect();
+        let axes = simplify(&self.axes);
+        let column = |get: &dyn Fn(&Axis) -> usize| axes.iter().rev().map(|axis| get(axis) as i64).collect();
         let mut attributes = vec![
             ("extents", column(&|axis| axis.extent)),
             ("out", column(&|axis| axis.strides[OUT])),

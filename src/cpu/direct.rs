@@ -4,11 +4,15 @@
 
 use smallvec::SmallVec;
 
+use super::chain::{self, Stage};
 use super::kernels::{self, Kernel};
-use super::memory::{ALIGNMENT, Buffer};
-use super::plan::{Plan, Source, Step};
+use super::memory::{self, Buffer};
+use super::plan::{Plan, Slot, Source, Step};
 use crate::types::c128;
 use crate::{Error, Result};
+
+/// The memory that chains may add to what the steps need one by one.
+const SLACK: usize = 4 << 20;
 
 /// A plan with its kernels prepared and its memory laid out.
 pub(crate) struct Direct {
@@ -23,6 +27,14 @@ pub(crate) struct Direct {
 enum Prepared {
     Call { kernel: Kernel, reads: SmallVec<[Place; 3]>, write: Place },
     Repeat { body: Direct, count: usize, operands: Vec<Place>, carried: Vec<Place>, scratch: Place },
+    Chain { chain: chain::Prepared, slots: Vec<Place>, scratch: Place },
+}
+
+/// The part of a stage that has scratch of its own.
+enum Nested {
+    Nothing,
+    Body(Direct),
+    Chain(chain::Prepared),
 }
 
 /// A byte offset into the scratch memory, or else an index.
@@ -36,24 +48,47 @@ enum Place {
 
 impl Direct {
     pub fn new(plan: &Plan) -> Result<Self> {
-        let body = |step: &Step| {
-            if let Step::Repeat { body, .. } = step { Self::new(body).map(Some) } else { Ok(None) }
-        };
-        let bodies = plan.steps.iter().map(body).collect::<Result<Vec<_>>>()?;
-        let mut bytes: Vec<usize> =
-            plan.slots.iter().map(|slot| slot.ty.len() * slot.ty.dtype.size()).collect();
-        for (step, body) in plan.steps.iter().zip(&bodies) {
-            if let (Step::Repeat { scratch, .. }, Some(body)) = (step, body) {
-                bytes[*scratch] = body.scratch_bytes;
+        let mut labels = Vec::new();
+        let chained = Self::of_stages(plan, &chain::stages(plan, &mut labels))?;
+        // A chain needs all its operands at once, which can take more memory than the plan was allowed.
+        let steps = Vec::from_iter(plan.steps.iter().map(Stage::Step));
+        if chained.steps.len() < steps.len() && chained.scratch_bytes > SLACK {
+            let plain = memory::pack(&Vec::from_iter(steps.iter().map(Stage::slots)), &scratch_slots(plan)).1;
+            if chained.scratch_bytes > plain + SLACK {
+                return Self::of_stages(plan, &steps);
             }
         }
-        let (offsets, scratch_bytes) = pack(plan, &bytes);
+        Ok(chained)
+    }
+
+    fn of_stages(plan: &Plan, stages: &[Stage]) -> Result<Self> {
+        let nested = |stage: &Stage| match stage {
+            Stage::Step(Step::Call { .. }) => Ok(Nested::Nothing),
+            Stage::Step(Step::Repeat { body, .. }) => Self::new(body).map(Nested::Body),
+            Stage::Chain(chain) => {
+                chain::Prepared::new(chain, plan).map(Nested::Chain).map_err(Error::Execution)
+            }
+        };
+        let nested = stages.iter().map(nested).collect::<Result<Vec<_>>>()?;
+        // What is nested in a stage gets a slot for its own scratch, after the plan's slots.
+        let (mut sizes, mut uses) = (scratch_slots(plan), Vec::from_iter(stages.iter().map(Stage::slots)));
+        for (nested, uses) in nested.iter().zip(&mut uses) {
+            uses.push(sizes.len());
+            sizes.push(match nested {
+                Nested::Nothing => None,
+                Nested::Body(body) => Some(body.scratch_bytes),
+                Nested::Chain(chain) => Some(chain.scratch_bytes),
+            });
+        }
+        let (offsets, scratch_bytes) = memory::pack(&uses, &sizes);
+        let in_scratch = |slot: usize| Place::Scratch(offsets[slot].unwrap_or_default());
+        let bytes = |slot: usize| plan.slots[slot].ty.len() * plan.slots[slot].ty.dtype.size();
         let (mut places, mut inputs, mut constants) = (Vec::new(), Vec::new(), Vec::new());
         for (id, slot) in plan.slots.iter().enumerate() {
             let place = match slot.source {
                 Source::Input(index) => {
                     inputs.push((
-                        if plan.outputs.contains(&id) { 0 } else { bytes[id] },
+                        if plan.outputs.contains(&id) { 0 } else { bytes(id) },
                         slot.ty.dtype.real().size(),
                     ));
                     Place::Input(index)
@@ -62,41 +97,46 @@ impl Direct {
                     constants.push(slot.ty.dtype.cell(number));
                     Place::Constant(constants.len() - 1)
                 }
-                Source::Computed => Place::Scratch(offsets[id]),
+                Source::Computed => in_scratch(id),
             };
             places.push(plan.outputs.iter().position(|output| *output == id).map_or(place, Place::Output));
         }
-        let room = |slot: &usize| (plan.slots[*slot].ty.dtype, plan.slots[*slot].ty.len());
         let all = |slots: &[usize]| Vec::from_iter(slots.iter().map(|slot| places[*slot]));
-        let prepare = |(step, body): (&Step, Option<Self>)| {
-            Ok(match step {
-                Step::Call { call, reads, write } => {
-                    let kernel = Kernel::new(call, &Vec::from_iter(reads.iter().map(room)), room(write));
+        let prepare = |(number, (stage, nested)): (usize, (&Stage, Nested))| {
+            let scratch = in_scratch(plan.slots.len() + number);
+            Ok(match (stage, nested) {
+                (Stage::Step(Step::Call { call, reads, write }), _) => {
+                    let rooms = Vec::from_iter(reads.iter().map(|slot| plan.room(*slot)));
+                    let kernel = Kernel::new(call, &rooms, plan.room(*write), plan.context(reads, *write));
                     Prepared::Call {
                         kernel: kernel.map_err(Error::Execution)?,
                         reads: all(reads).into(),
                         write: places[*write],
                     }
                 }
-                Step::Repeat { count, operands, carried, scratch, .. } => Prepared::Repeat {
-                    body: body.expect("prepared above"),
-                    count: *count,
-                    operands: all(operands),
-                    carried: all(carried),
-                    scratch: places[*scratch],
-                },
+                (Stage::Step(Step::Repeat { count, operands, carried, .. }), Nested::Body(body)) => {
+                    Prepared::Repeat {
+                        body,
+                        count: *count,
+                        operands: all(operands),
+                        carried: all(carried),
+                        scratch,
+                    }
+                }
+                (_, Nested::Chain(chain)) => Prepared::Chain { slots: all(&chain.slots), chain, scratch },
+                _ => unreachable!("each stage was prepared by its kind"),
             })
         };
-        let steps = plan.steps.iter().zip(bodies).map(prepare).collect::<Result<_>>()?;
+        let steps = stages.iter().zip(nested).enumerate().map(prepare).collect::<Result<_>>()?;
         let outputs = plan
             .outputs
             .iter()
-            .map(|slot| (bytes[*slot], plan.slots[*slot].ty.dtype.real().size()))
+            .map(|slot| (bytes(*slot), plan.slots[*slot].ty.dtype.real().size()))
             .collect();
         Ok(Self { steps, inputs, outputs, constants, scratch_bytes })
     }
 
-    /// Computes the row-major `outputs` from the row-major `inputs`. A donated input is given as its output
+    /// Computes the row-major `outputs` from `inputs`. A donated input is given as its output
     /// only, and is empty among the inputs.
     #[inline]
     pub fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
@@ -144,6 +184,11 @@ impl Direct {
                     // are written, and `pack` keeps apart what is in use at the same time.
                     unsafe { kernel.run(pointers, address(write)) };
                 }
+                Prepared::Chain { chain, slots, scratch } => {
+                    let addresses = SmallVec::<[_; 16]>::from_iter(slots.iter().map(&mut address));
+                    // SAFETY: as for a call.
+                    unsafe { chain.run(&addresses, address(scratch)) };
+                }
                 Prepared::Repeat { body, count, operands, carried, scratch } => {
                     let round = std::cell::Cell::new(0i64);
                     let fixed = operands.iter().map(|place| address(place).cast_const());
@@ -161,31 +206,11 @@ impl Direct {
     }
 }
 
-/// An offset for each intermediate, such that none overlap while in use, and the size of the whole.
-fn pack(plan: &Plan, bytes: &[usize]) -> (Vec<usize>, usize) {
-    let mut lives = vec![(usize::MAX, 0); plan.slots.len()];
-    for (time, step) in plan.steps.iter().enumerate() {
-        for slot in step.slots() {
-            lives[slot] = (lives[slot].0.min(time), time);
-        }
-    }
-    let is_scratch =
-        |slot: &usize| plan.slots[*slot].source == Source::Computed && !plan.outputs.contains(slot);
-    let mut slots: Vec<usize> = (0..plan.slots.len()).filter(is_scratch).collect();
-    // Placing the largest first leaves gaps that the small ones fill.
-    slots.sort_by_key(|slot| std::cmp::Reverse(bytes[*slot]));
-    let (mut offsets, mut total) = (vec![0; plan.slots.len()], 0);
-    let mut in_use = vec![Vec::<(usize, usize)>::new(); plan.steps.len()];
-    for slot in slots {
-        let (size, life) =
-            (bytes[slot].next_multiple_of(ALIGNMENT), &mut in_use[lives[slot].0..=lives[slot].1]);
-        let mut taken = life.concat();
-        taken.sort_unstable();
-        let offset = taken
-            .into_iter()
-            .fold(0, |free, (start, end)| if free + size <= start { free } else { free.max(end) });
-        life.iter_mut().for_each(|ranges| ranges.push((offset, offset + size)));
-        (offsets[slot], total) = (offset, total.max(offset + size));
-    }
-    (offsets, total)
+/// For each slot, its bytes if it is an intermediate.
+fn scratch_slots(plan: &Plan) -> Vec<Option<usize>> {
+    let bytes = |(id, slot): (usize, &Slot)| {
+        (slot.source == Source::Computed && !plan.outputs.contains(&id))
+            .then(|| slot.ty.len() * slot.ty.dtype.size())
+    };
+    plan.slots.iter().enumerate().map(bytes).collect()
 }

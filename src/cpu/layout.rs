@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::call::Axis;
 use super::kernels;
+use crate::ir::{Node, Program};
 use crate::types::{DType, Dims, volume};
 
 /// Labels in the order in which they lie in memory, outermost first.
@@ -39,6 +40,28 @@ impl Layout {
         }
         strides
     }
+}
+
+/// For each value, its axes from the one that is summed last to the one that is summed first. All tensors
+/// then agree on the order of the labels that they share, which suits long chains of steps.
+pub(super) fn by_lifetime(program: &Program) -> Vec<Layout> {
+    // The node that sums each axis, and its label there.
+    let open = |(_, node): (_, &Node)| {
+        Vec::from_iter((0..node.ty.rank()).map(|axis| (usize::MAX, usize::MAX - axis)))
+    };
+    let mut ends = Vec::from_iter(program.values().map(open));
+    for (user, node) in program.nodes.iter().enumerate().rev() {
+        for factor in node.op.factors() {
+            let end = |label: &usize| ends[user].get(*label).copied().unwrap_or((user, *label));
+            ends[factor.value.0] = factor.labels.iter().map(end).collect();
+        }
+    }
+    let layout = |ends: Vec<(usize, usize)>| {
+        let mut layout = Layout::row_major(ends.len());
+        layout.0.sort_by_key(|axis| Reverse(ends[*axis]));
+        layout
+    };
+    ends.into_iter().map(layout).collect()
 }
 
 fn size(strides: &[usize], extents: &[usize]) -> f64 {
@@ -139,7 +162,7 @@ impl Step<'_> {
             ),
             2,
             dtype,
-            usize::MAX,
+            kernels::Context::FREE,
         )
     }
 }

@@ -121,6 +121,33 @@ impl DerefMut for Buffer {
     }
 }
 
+/// Places buffers in one block, such that none overlap while in use. `stages` lists the buffers that each stage
+/// uses, and `bytes` has the sizes of those to place. Returns their offsets, and the size of the block.
+pub(super) fn pack(stages: &[Vec<usize>], bytes: &[Option<usize>]) -> (Vec<Option<usize>>, usize) {
+    let mut lives = vec![(usize::MAX, 0); bytes.len()];
+    for (time, buffers) in stages.iter().enumerate() {
+        buffers.iter().for_each(|buffer| lives[*buffer] = (lives[*buffer].0.min(time), time));
+    }
+    let used = (0..bytes.len()).filter(|buffer| lives[*buffer].0 < stages.len());
+    let mut buffers = Vec::from_iter(used.filter_map(|buffer| Some((buffer, bytes[buffer]?))));
+    // Placing the largest first leaves gaps that the small ones fill.
+    buffers.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
+    let (mut offsets, mut total) = (vec![None; bytes.len()], 0);
+    let mut in_use = vec![Vec::<(usize, usize)>::new(); stages.len()];
+    for (buffer, bytes) in buffers {
+        let (size, life) =
+            (bytes.next_multiple_of(ALIGNMENT), &mut in_use[lives[buffer].0..=lives[buffer].1]);
+        let mut taken = life.concat();
+        taken.sort_unstable();
+        let offset = taken
+            .into_iter()
+            .fold(0, |free, (start, end)| if free + size <= start { free } else { free.max(end) });
+        life.iter_mut().for_each(|ranges| ranges.push((offset, offset + size)));
+        (offsets[buffer], total) = (Some(offset), total.max(offset + size));
+    }
+    (offsets, total)
+}
+
 /// The bytes of memory that this process can have.
 pub(crate) fn physical_memory() -> f64 {
     static BYTES: LazyLock<f64> = LazyLock::new(|| {

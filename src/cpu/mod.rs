@@ -4,6 +4,7 @@
 //! or as a StableHLO module of custom calls, which XLA hands back to [`run_call`].
 
 mod call;
+mod chain;
 mod direct;
 mod kernels;
 mod layout;
@@ -17,4 +18,4 @@ pub(crate) use kernels::guarded;
 pub use kernels::multiply_adds_done;
 pub(crate) use kernels::{permute, run_call};
 pub(crate) use memory::{Buffer, physical_memory};
-pub(crate) use plan::{Plan, Source, Step};
+pub(crate) use plan::{Memory, Plan, Source, Step};

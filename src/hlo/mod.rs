@@ -26,7 +26,7 @@ impl Program {
         self.check_sizes()?;
         Ok(Module::new(self, |block, arguments| match target {
             Target::Portable => portable::lower(self, block, arguments),
-            Target::Cpu => calls::lower(&crate::cpu::Plan::new(self, &[]), block, arguments),
+            Target::Cpu => calls::lower(&crate::cpu::Plan::new(self, &Default::default()), block, arguments),
         }))
     }
 

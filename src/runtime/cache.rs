@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::{Engine, Executable, Results};
 use crate::Result;
+use crate::cpu::Memory;
 use crate::ir::Program;
 use crate::tensor::Operand;
 use crate::trace::Trace;
@@ -16,6 +17,8 @@ use crate::types::OperandType;
 
 /// An XLA executable holds three memory mappings, of which a process may have some 65,000.
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+/// For how many layouts of its operands a program stays loaded.
+const VARIANTS: usize = 8;
 
 /// All that a program depends on, as a list of words. Making one allocates nothing.
 #[derive(Clone, PartialEq)]
@@ -74,13 +77,15 @@ pub(crate) struct Callable {
     /// It may still be differentiated, so it has its marks and is not sliced.
     pub program: Program,
     pub memory_limit: Option<u64>,
-    executable: OnceLock<Executable>,
-    in_place: OnceLock<Executable>,
+    /// For row-major operands, without and with donation. These take no lock.
+    usual: [OnceLock<Arc<Executable>>; 2],
+    /// The latest first.
+    loaded: Mutex<Vec<Arc<Executable>>>,
 }
 
 impl Callable {
     pub fn new(program: Program) -> Self {
-        Self { program, memory_limit: None, executable: OnceLock::new(), in_place: OnceLock::new() }
+        Self { program, memory_limit: None, usual: Default::default(), loaded: Mutex::default() }
     }
 
     pub fn with_limit(self, memory_limit: Option<u64>) -> Self {
@@ -115,12 +120,7 @@ impl Callable {
     pub fn call(&self, operands: &[Operand]) -> Result<Results> {
         match Trace::innermost(operands) {
             Some(trace) => trace.record(self, operands),
-            None => {
-                let mut results = Results::new();
-                self.executable(&self.executable, &[])?
-                    .call(operands, &mut [], |result| results.push(result))?;
-                Ok(results)
-            }
+            None => self.run(operands, &[], &mut []),
         }
     }
 
@@ -133,28 +133,53 @@ impl Callable {
         if !is_direct || operands.iter().filter(|operand| operand.is_lent()).count() != updates {
             return self.call(operands);
         }
-        let (mut numbers, mut donated, mut results) =
-            (SmallVec::<[usize; 2]>::new(), SmallVec::<[&mut [u8]; 2]>::new(), Results::new());
+        let (mut numbers, mut donated) = (SmallVec::<[usize; 2]>::new(), SmallVec::<[&mut [u8]; 2]>::new());
         for (number, bytes) in
             operands.iter_mut().enumerate().filter_map(|(i, operand)| Some((i, operand.take_lent()?)))
         {
             numbers.push(number);
             donated.push(bytes);
         }
-        self.executable(&self.in_place, &numbers)?
-            .call(operands, &mut donated, |result| results.push(result))?;
+        self.run(operands, &numbers, &mut donated)
+    }
+
+    /// `donated` is the memory of the operands with these `numbers`.
+    #[inline]
+    fn run(&self, operands: &[Operand], numbers: &[usize], donated: &mut [&mut [u8]]) -> Result<Results> {
+        let is_usual = operands.iter().all(|operand| operand.order().is_none());
+        let (unusual, mut results);
+        let executable = match self.usual[usize::from(!numbers.is_empty())].get().filter(|_| is_usual) {
+            Some(executable) => executable,
+            None => {
+                unusual = self.load(operands, numbers)?;
+                &unusual
+            }
+        };
+        results = Results::new();
+        executable.call(operands, donated, |result| results.push(result))?;
         Ok(results)
     }
 
-    #[inline]
-    fn executable<'a>(&self, place: &'a OnceLock<Executable>, donated: &[usize]) -> Result<&'a Executable> {
-        match place.get() {
-            Some(executable) => Ok(executable),
-            None => self
-                .finished()?
-                .load_donating(Engine::current(), donated)
-                .map(|loaded| place.get_or_init(|| loaded)),
+    /// The executable that takes `operands` as they lie, and overwrites those with the numbers `donated`.
+    #[cold]
+    fn load(&self, operands: &[Operand], donated: &[usize]) -> Result<Arc<Executable>> {
+        let orders =
+            operands.iter().enumerate().filter_map(|(i, operand)| Some((i, operand.order()?.clone())));
+        let memory = Memory {
+            donated: donated.iter().copied().zip(self.program.outputs.len() - donated.len()..).collect(),
+            orders: orders.filter(|_| Engine::current() == Engine::Direct).collect(),
+        };
+        if let Some(known) = lock(&self.loaded).iter().find(|known| known.memory == memory) {
+            return Ok(known.clone());
         }
+        let executable = Arc::new(self.finished()?.load_with(Engine::current(), memory)?);
+        if executable.memory.orders.is_empty() {
+            let _ = self.usual[usize::from(!donated.is_empty())].set(executable.clone());
+        }
+        let mut loaded = lock(&self.loaded);
+        loaded.truncate(VARIANTS - 1);
+        loaded.insert(0, executable.clone());
+        Ok(executable)
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use smallvec::SmallVec;
 
 use super::{Engine, xla};
-use crate::cpu::{self, Buffer, Direct, Plan};
+use crate::cpu::{self, Buffer, Direct, Memory, Plan};
 use crate::ir::Program;
 use crate::tensor::{AsOperand, Data, Operand, Tensor, numbers};
 use crate::types::{Type, c128};
@@ -16,6 +16,7 @@ pub struct Executable {
     operands: Vec<(String, Type)>,
     results: Vec<Type>,
     multiply_adds: f64,
+    pub(super) memory: Memory,
     code: Code,
 }
 
@@ -30,18 +31,17 @@ pub(crate) type Results = SmallVec<[Tensor; 2]>;
 impl Program {
     /// Prepares the program for `engine`. If it needs more memory than the machine has, it is sliced or refused.
     pub fn load(&self, engine: Engine) -> Result<Executable> {
-        self.load_donating(engine, &[])
+        self.load_with(engine, Memory::default())
     }
 
-    /// On [`Engine::Direct`], the last results can overwrite the operands with the numbers `donated`.
-    pub(super) fn load_donating(&self, engine: Engine, donated: &[usize]) -> Result<Executable> {
-        let donated = Vec::from_iter(donated.iter().copied().zip(self.outputs.len() - donated.len()..));
+    /// Only [`Engine::Direct`] can take `memory` other than the default, and only the last results can be donated.
+    pub(super) fn load_with(&self, engine: Engine, memory: Memory) -> Result<Executable> {
         // The system may promise memory that it does not have, and then kill the process for using it.
         let program = self.within(self.spare_memory()?)?;
         program.check_sizes()?;
         let multiply_adds = program.total_multiply_adds();
         let code = match engine {
-            Engine::Direct => Code::Direct(Direct::new(&Plan::new(&program, &donated))?),
+            Engine::Direct => Code::Direct(Direct::new(&Plan::new(&program, &memory))?),
             Engine::Pjrt(target) => Code::Pjrt(xla::compile(&program, target)?),
             Engine::Interpreter => Code::Interpreter(program.into_owned()),
         };
@@ -49,6 +49,7 @@ impl Program {
             operands: self.operands().map(|(name, ty)| (name.into(), ty.clone())).collect(),
             results: self.results().map(|(_, ty)| ty.clone()).collect(),
             multiply_adds,
+            memory,
             code,
         })
     }
@@ -101,7 +102,7 @@ impl Executable {
         let mut cells = SmallVec::<[c128; 4]>::from_elem(c128::ZERO, operands.len());
         let mut data = SmallVec::<[&[u8]; 4]>::new();
         for ((operand, (name, ty)), cell) in operands.iter().zip(&self.operands).zip(&mut cells) {
-            data.push(match (operand.signature(), operand.data()?) {
+            data.push(match (operand.signature(), operand.data(!self.memory.orders.is_empty())?) {
                 ((dtype, shape, _), Data::Bytes(bytes))
                     if dtype == ty.dtype && shape.iter().eq(&ty.shape) =>
                 {

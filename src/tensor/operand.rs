@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use half::{bf16, f16};
 use ndarray::{ArrayBase, ArrayRef, DataMut, Dimension};
@@ -14,15 +14,40 @@ use crate::trace::Traced;
 use crate::types::{DType, Dims, Element, Number, OperandType, Type, c64, c128};
 use crate::{Error, Labelled, Result, cpu};
 
-/// A value as a program reads it. Row-major data is borrowed, not copied.
+/// A value as a program reads it. Contiguous data is borrowed, not copied.
 pub struct Operand<'a>(Form<'a>);
 
 enum Form<'a> {
     Tensor(Cow<'a, Tensor>),
     Array(DType, &'a [usize], &'a [u8]),
+    Permuted(Box<Permuted<'a>>),
     Number(Number),
     /// Memory that a program may update in place.
     Lent(DType, Cow<'a, [usize]>, &'a mut [u8]),
+}
+
+/// A contiguous array whose axes lie in another order, such as a column-major one.
+#[derive(Clone)]
+struct Permuted<'a> {
+    dtype: DType,
+    shape: &'a [usize],
+    strides: Dims,
+    /// The axes from the outermost in.
+    order: Dims,
+    bytes: &'a [u8],
+    /// For whatever cannot read it as it lies.
+    row_major: OnceLock<Tensor>,
+}
+
+impl Permuted<'_> {
+    #[cold]
+    fn row_major(&self) -> Result<&Tensor> {
+        if let Some(copy) = self.row_major.get() {
+            return Ok(copy);
+        }
+        let buffer = cpu::permute(self.bytes, self.dtype, self.shape, &self.strides)?;
+        Ok(self.row_major.get_or_init(|| Tensor::from_buffer(Type::new(self.dtype, self.shape), buffer)))
+    }
 }
 
 /// Anything that a program can read: a [`Tensor`], an `ndarray` array or view of any strides, or a number.
@@ -59,7 +84,6 @@ pub trait Destination {
 
 /// The contents of an operand.
 pub(crate) enum Data<'a> {
-    /// Row-major.
     Bytes(&'a [u8]),
     Number(Number),
 }
@@ -111,14 +135,24 @@ impl<'a> Operand<'a> {
                 (tensor.dtype(), tensor.shape(), tensor.traced().is_some_and(|traced| traced.is_number))
             }
             Form::Array(dtype, shape, _) => (*dtype, shape, false),
+            Form::Permuted(array) => (array.dtype, array.shape, false),
             Form::Lent(dtype, shape, _) => (*dtype, shape, false),
             Form::Number(number) => (number.dtype(), &[], true),
         }
     }
 
+    /// The axes from the outermost in, unless they are row-major.
     #[inline]
-    pub(crate) fn data(&self) -> Result<Data<'_>> {
+    pub(crate) fn order(&self) -> Option<&Dims> {
+        if let Form::Permuted(array) = &self.0 { Some(&array.order) } else { None }
+    }
+
+    /// Row-major, or if `as_it_lies`, in [`Operand::order`].
+    #[inline]
+    pub(crate) fn data(&self, as_it_lies: bool) -> Result<Data<'_>> {
         match &self.0 {
+            Form::Permuted(array) if as_it_lies => Ok(Data::Bytes(array.bytes)),
+            Form::Permuted(array) => array.row_major()?.bytes().map(Data::Bytes),
             Form::Tensor(tensor) => tensor.bytes().map(Data::Bytes),
             Form::Array(_, _, bytes) => Ok(Data::Bytes(bytes)),
             Form::Lent(_, _, bytes) => Ok(Data::Bytes(bytes)),
@@ -134,6 +168,7 @@ impl<'a> Operand<'a> {
     pub(crate) fn to_tensor(&self) -> Result<Tensor> {
         match &self.0 {
             Form::Tensor(tensor) => Ok(Tensor::clone(tensor)),
+            Form::Permuted(array) => array.row_major().cloned(),
             Form::Array(dtype, shape, bytes) => Tensor::from_bytes(Type::new(*dtype, shape), bytes),
             Form::Lent(dtype, shape, bytes) => Tensor::from_bytes(Type::new(*dtype, shape), bytes),
             Form::Number(number) => Tensor::from_numbers(&Type::new(number.dtype(), &[]), [*number]),
@@ -156,6 +191,7 @@ impl AsOperand for Operand<'_> {
             Form::Tensor(tensor) => Form::Tensor(Cow::Borrowed(tensor)),
             Form::Array(dtype, shape, bytes) => Form::Array(*dtype, shape, bytes),
             Form::Lent(dtype, shape, bytes) => Form::Array(*dtype, shape, bytes),
+            Form::Permuted(array) => Form::Permuted(array.clone()),
             Form::Number(number) => Form::Number(*number),
         }))
     }
@@ -201,18 +237,25 @@ impl<T: Element, D: Dimension> AsOperand for ArrayRef<T, D> {
         if let Some(elements) = self.as_slice() {
             return Ok(Operand(Form::Array(T::DTYPE, self.shape(), bytemuck::cast_slice(elements))));
         }
-        let ty = Type::new(T::DTYPE, self.shape());
         let strides: Option<Dims> =
             self.strides().iter().map(|stride| usize::try_from(*stride).ok()).collect();
-        let buffer = if let (Some(memory), Some(strides)) = (self.as_slice_memory_order(), strides) {
-            cpu::permute(bytemuck::cast_slice(memory), T::DTYPE, self.shape(), &strides)?
-        } else {
-            let mut buffer = super::allocate(&ty)?;
-            let copy =
-                ndarray::ArrayViewMut::from_shape(self.raw_dim(), bytemuck::cast_slice_mut(&mut buffer));
-            copy.map_err(|cause| Error::Argument(cause.to_string()))?.assign(self);
-            buffer
-        };
+        if let (Some(memory), Some(strides)) = (self.as_slice_memory_order(), strides) {
+            let (mut order, bytes) = (Dims::from_iter(0..strides.len()), bytemuck::cast_slice(memory));
+            order.sort_by_key(|axis| std::cmp::Reverse(strides[*axis]));
+            let array = Permuted {
+                dtype: T::DTYPE,
+                shape: self.shape(),
+                strides,
+                order,
+                bytes,
+                row_major: OnceLock::new(),
+            };
+            return Ok(Operand(Form::Permuted(Box::new(array))));
+        }
+        let ty = Type::new(T::DTYPE, self.shape());
+        let mut buffer = super::allocate(&ty)?;
+        let copy = ndarray::ArrayViewMut::from_shape(self.raw_dim(), bytemuck::cast_slice_mut(&mut buffer));
+        copy.map_err(|cause| Error::Argument(cause.to_string()))?.assign(self);
         Ok(Operand::owned(Tensor::from_buffer(ty, buffer)))
     }
 }

@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 
 use pulp::{Arch, Simd, WithSimd};
 
-pub(super) const LINE: usize = 64;
+pub(in crate::cpu) const LINE: usize = 64;
 /// How much of each cache the kernels count on. Server processors of today have at least this.
 pub(super) const FIRST_CACHE: usize = 32 << 10;
 pub(in crate::cpu) const SECOND_CACHE: usize = 400 << 10;
-pub(in crate::cpu) const LAST_CACHE: usize = 20 << 20;
+pub(super) const LAST_CACHE: usize = 20 << 20;
 
 /// The widest vectors that this processor has: AVX-512, AVX2 or NEON.
 pub(super) static ARCH: LazyLock<Arch> = LazyLock::new(Arch::new);

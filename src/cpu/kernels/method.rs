@@ -6,7 +6,7 @@ use super::matmul::Matmul;
 use super::scalar::Scalar;
 use super::search::Shape;
 use super::threads::Team;
-use super::{Operands, machine, tiles};
+use super::{Context, Operands, machine, tiles};
 use crate::cpu::call::{Axis, LHS, OUT, RHS, simplify};
 use crate::types::DType;
 
@@ -25,12 +25,14 @@ pub(super) enum Method {
     },
 }
 
-/// An estimate of the cycles until a contraction with these loops is done, on at most `threads` threads.
-pub(in crate::cpu) fn cycles(axes: &[Axis], arity: usize, dtype: DType, threads: usize) -> f64 {
+/// An estimate of the cycles until a contraction with these loops is done.
+pub(in crate::cpu) fn cycles(axes: &[Axis], arity: usize, dtype: DType, context: Context) -> f64 {
     let axes = simplify(axes);
-    let guess = |threads| Shape::guess(&axes, arity, dtype, threads).cycles();
-    shared_sum(&axes, dtype, threads)
-        .map_or_else(|| guess(threads), |(_, team)| guess(1) / team.threads as f64)
+    let guess = |context| Shape::guess(&axes, arity, dtype, context).cycles();
+    shared_sum(&axes, dtype, context.threads).map_or_else(
+        || guess(context),
+        |(_, team)| guess(context.alone()) / team.threads as f64 + 2.0 * team.overhead(),
+    )
 }
 
 /// If a team should share a sum instead of the result, the outermost summed axis that it can share evenly.
@@ -48,12 +50,11 @@ fn shared_sum(axes: &[Axis], dtype: DType, threads: usize) -> Option<(usize, Tea
 }
 
 impl Method {
-    /// It uses at most `threads` threads.
-    pub fn new(axes: &[Axis], arity: usize, dtype: DType, threads: usize) -> Self {
-        let Some((at, team)) = shared_sum(axes, dtype, threads) else {
-            return Self::whole(axes, arity, dtype, threads);
+    pub fn new(axes: &[Axis], arity: usize, dtype: DType, context: Context) -> Self {
+        let Some((at, team)) = shared_sum(axes, dtype, context.threads) else {
+            return Self::whole(axes, arity, dtype, context);
         };
-        let (most, threads, shared, len) = (threads, team.threads, axes[at], tiles::elements(axes, OUT));
+        let (threads, shared, len) = (team.threads, axes[at], tiles::elements(axes, OUT));
         let (mut part, mut total, mut stride) = (axes.to_vec(), Vec::new(), 1);
         for axis in part.iter_mut().filter(|axis| axis.strides[OUT] != 0) {
             total.push(Axis { strides: [axis.strides[OUT], stride, 0], ..*axis });
@@ -66,21 +67,26 @@ impl Method {
             part[at].extent = end - start;
             (
                 [i * len, start * shared.strides[LHS], start * shared.strides[RHS]],
-                Self::whole(&simplify(&part), arity, dtype, 1),
+                Self::whole(&simplify(&part), arity, dtype, context.alone()),
             )
         };
         Self::Split {
             parts: (0..threads).map(part).collect(),
             len: threads * len,
-            total: Box::new(Self::whole(&simplify(&total), 1, dtype, most)),
+            total: Box::new(Self::whole(
+                &simplify(&total),
+                1,
+                dtype,
+                Context { distances: [0; 3], ..context },
+            )),
         }
     }
 
-    fn whole(axes: &[Axis], arity: usize, dtype: DType, threads: usize) -> Self {
+    fn whole(axes: &[Axis], arity: usize, dtype: DType, context: Context) -> Self {
         if arity == 1 && axes.iter().all(|axis| axis.strides[OUT] != 0) {
-            return Self::Copy(Copy::new(axes, dtype.size()).limited_to(threads));
+            return Self::Copy(Copy::new(axes, dtype.size()).limited_to(context.threads));
         }
-        match Shape::search(axes, arity, dtype, threads) {
+        match Shape::search(axes, arity, dtype, context) {
             Shape::Matmul(shape) => Self::Matmul(Box::new(Matmul::new(shape))),
             Shape::Loops(shape) => Self::Loops(Box::new(Loops::new(shape))),
         }

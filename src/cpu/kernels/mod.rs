@@ -20,11 +20,14 @@ mod traffic;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use self::elementwise::Elementwise;
+pub(super) use self::machine::{LINE, SECOND_CACHE};
 use self::method::Method;
 pub(super) use self::method::cycles;
 pub use self::progress::multiply_adds_done;
 use self::scalar::Scalar;
-use super::call::{Axis, Call, LHS, OUT, Operation, RHS, Scaling};
+pub(super) use self::threads::{Shared, Team};
+pub(super) use self::tiles::is_dense;
+use super::call::{Axis, Call, LHS, OUT, Operation, RHS, Scaling, simplify};
 use super::memory::Buffer;
 use crate::Error;
 use crate::pjrt::RawBuffer;
@@ -35,6 +38,30 @@ pub(super) struct Kernel {
     call: Call,
     work: Work,
     dtype: DType,
+}
+
+/// What a kernel should know of the program around it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Context {
+    /// The most that it may use.
+    pub threads: usize,
+    /// For each buffer, about how many bytes have gone through the caches since its last use.
+    pub distances: [usize; 3],
+}
+
+impl Context {
+    /// A kernel that runs by itself.
+    pub const FREE: Self = Self { threads: usize::MAX, distances: [0; 3] };
+
+    fn alone(self) -> Self {
+        Self { threads: 1, ..self }
+    }
+
+    /// For a kernel whose operands may have changed places.
+    fn swapped(mut self, swapped: bool) -> Self {
+        self.distances.swap(LHS, if swapped { RHS } else { LHS });
+        self
+    }
 }
 
 enum Work {
@@ -80,21 +107,30 @@ impl<T: Scalar> Operands<T> {
 
 impl Kernel {
     /// `reads` and `write` give the element type and length of each buffer.
-    pub fn new(call: &Call, reads: &[(DType, usize)], write: (DType, usize)) -> Result<Self, String> {
-        let (dtype, axes) = (write.0, &call.axes[..]);
+    pub fn new(
+        call: &Call,
+        reads: &[(DType, usize)],
+        write: (DType, usize),
+        context: Context,
+    ) -> Result<Self, String> {
+        Self::check(call, reads, write)?;
+        let (dtype, call) = (write.0, Call { axes: simplify(&call.axes), ..*call });
         let work = match call.operation {
-            _ if axes.iter().any(|axis| axis.extent == 0) => Work::Nothing,
-            _ if !stays_inside(call, reads, write) => {
-                return Err(format!("{} does not fit its buffers", call.target()));
-            }
+            _ if call.terms() == 0 => Work::Nothing,
             Operation::Convert | Operation::Map(_) | Operation::Largest => {
-                Work::Elementwise(Elementwise::new(axes, reads[0].0, usize::MAX))
+                Work::Elementwise(Elementwise::new(&call.axes, reads[0].0, context.threads))
             }
             Operation::Permute | Operation::Contract => {
-                Work::Sum(Method::new(axes, call.operation.arity(), dtype, usize::MAX))
+                Work::Sum(Method::new(&call.axes, call.operation.arity(), dtype, context))
             }
         };
-        Ok(Self { call: call.clone(), work, dtype })
+        Ok(Self { call, work, dtype })
+    }
+
+    /// Refuses a call that would leave its buffers.
+    pub fn check(call: &Call, reads: &[(DType, usize)], write: (DType, usize)) -> Result<(), String> {
+        let fits = call.terms() == 0 || stays_inside(call, reads, write);
+        if fits { Ok(()) } else { Err(format!("{} does not fit its buffers", call.target())) }
     }
 
     /// # Safety
@@ -138,7 +174,7 @@ impl Kernel {
                 let open = self.call.axes.iter().filter(|axis| axis.strides[OUT] != 0);
                 let axes: Vec<Axis> =
                     open.map(|axis| Axis { strides: [axis.strides[OUT], 0, 0], ..*axis }).collect();
-                Method::new(&axes, 1, T::DTYPE, usize::MAX).run(Operands { lhs: &T::ZERO, ..operands });
+                Method::new(&axes, 1, T::DTYPE, Context::FREE).run(Operands { lhs: &T::ZERO, ..operands });
             }
         }
     }
@@ -209,7 +245,7 @@ pub(crate) fn run_call(
         // An operand beyond those that the call reads is the result's old value, in the result's own memory.
         let reads = &reads[..reads.len().min(call.reads())];
         let room = |buffer: &RawBuffer| (buffer.dtype, buffer.len);
-        let kernel = Kernel::new(&call, &Vec::from_iter(reads.iter().map(room)), room(write))?;
+        let kernel = Kernel::new(&call, &Vec::from_iter(reads.iter().map(room)), room(write), Context::FREE)?;
         let pointers =
             [0, 1, 2].map(|i| reads.get(i).map_or(std::ptr::null(), |buffer| buffer.data.cast_const()));
         // SAFETY: XLA lends buffers of the stated types and sizes for the call, and no other aliases the result.
@@ -228,8 +264,8 @@ pub(crate) fn permute(
     let (len, dense): (usize, Dims) = (shape.iter().product(), row_major(shape));
     let axis = |i: usize| Axis { extent: shape[i], strides: [dense[i], strides[i], 0] };
     let call = Call::new(Operation::Permute, &Vec::from_iter((0..shape.len()).map(axis)));
-    let kernel =
-        Kernel::new(&call, &[(dtype, data.len() / dtype.size())], (dtype, len)).map_err(Error::Execution)?;
+    let kernel = Kernel::new(&call, &[(dtype, data.len() / dtype.size())], (dtype, len), Context::FREE)
+        .map_err(Error::Execution)?;
     assert!(data.as_ptr().addr().is_multiple_of(dtype.real().size()));
     let mut out = Buffer::new(len * dtype.size())?;
     // SAFETY: the kernel was prepared for these two buffers, and `out` is new.
@@ -245,8 +281,7 @@ mod tests {
     fn a_panic_on_any_thread_becomes_an_error() {
         for failing in [0, 63] {
             let fault = guarded(|| {
-                threads::Team::for_work(f64::MAX)
-                    .split(64, &|tasks| assert!(!tasks.contains(&failing), "boom"))
+                Team::for_work(f64::MAX).split(64, &|tasks| assert!(!tasks.contains(&failing), "boom"))
             });
             assert_eq!(fault.unwrap_err(), "a kernel failed: boom");
         }
@@ -255,9 +290,9 @@ mod tests {
     #[test]
     fn a_call_that_would_leave_its_buffers_is_refused() {
         let call = Call::new(Operation::Permute, &[Axis { extent: 4, strides: [1, 2, 0] }]);
-        assert!(Kernel::new(&call, &[(DType::F64, 7)], (DType::F64, 4)).is_ok());
-        assert!(Kernel::new(&call, &[(DType::F64, 6)], (DType::F64, 4)).is_err());
-        assert!(Kernel::new(&call, &[(DType::F64, 7)], (DType::F64, 3)).is_err());
-        assert!(Kernel::new(&call, &[(DType::F32, 7)], (DType::F64, 4)).is_err());
+        assert!(Kernel::check(&call, &[(DType::F64, 7)], (DType::F64, 4)).is_ok());
+        assert!(Kernel::check(&call, &[(DType::F64, 6)], (DType::F64, 4)).is_err());
+        assert!(Kernel::check(&call, &[(DType::F64, 7)], (DType::F64, 3)).is_err());
+        assert!(Kernel::check(&call, &[(DType::F32, 7)], (DType::F64, 4)).is_err());
     }
 }

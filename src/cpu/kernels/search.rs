@@ -5,7 +5,7 @@
 use fastrand::Rng;
 
 use super::threads::Team;
-use super::{loops, matmul, tiles};
+use super::{Context, loops, matmul, tiles};
 use crate::cpu::call::{Axis, LHS, OUT, RHS};
 use crate::types::{DType, Kind};
 
@@ -24,12 +24,12 @@ pub(super) enum Shape {
 
 impl Shape {
     /// The best of the first guesses.
-    pub fn guess(axes: &[Axis], arity: usize, dtype: DType, threads: usize) -> Self {
-        fastest(Self::guesses(axes, arity, dtype, threads))
+    pub fn guess(axes: &[Axis], arity: usize, dtype: DType, context: Context) -> Self {
+        fastest(Self::guesses(axes, arity, dtype, context))
     }
 
-    pub fn search(axes: &[Axis], arity: usize, dtype: DType, threads: usize) -> Self {
-        let mut rivals = Self::guesses(axes, arity, dtype, threads);
+    pub fn search(axes: &[Axis], arity: usize, dtype: DType, context: Context) -> Self {
+        let mut rivals = Self::guesses(axes, arity, dtype, context);
         let least = rivals.iter().map(Self::cycles).fold(f64::MAX, f64::min);
         rivals.retain(|shape| shape.cycles() <= RIVALS.1 * least);
         rivals.sort_by(|a, b| a.cycles().total_cmp(&b.cycles()));
@@ -47,18 +47,19 @@ impl Shape {
         }
     }
 
-    fn guesses(axes: &[Axis], arity: usize, dtype: DType, threads: usize) -> Vec<Self> {
+    fn guesses(axes: &[Axis], arity: usize, dtype: DType, context: Context) -> Vec<Self> {
         let parts = dtype.size() / dtype.real().size();
         let moved = [OUT, LHS, RHS].map(|b| tiles::elements(axes, b)).iter().sum::<usize>();
         let work =
             dtype.size() as f64 * (tiles::size(axes) as f64 * parts as f64 / 64.0 + moved as f64 / 8.0);
-        let (team, mut guesses) = (Team::for_work(work).limited_to(threads), Vec::with_capacity(4));
+        let (team, mut guesses) = (Team::for_work(work).limited_to(context.threads), Vec::with_capacity(4));
+        let context = Context { threads: team.threads, ..context };
         if arity == 2 && dtype.kind() != Kind::Integer {
-            guesses.extend(matmul::Shape::guesses(axes, dtype, team).map(Self::Matmul));
+            guesses.extend(matmul::Shape::guesses(axes, dtype, team, context).map(Self::Matmul));
         }
         let least = loops::Shape::least_cycles(axes, dtype, team);
         if guesses.iter().all(|shape| shape.cycles() > least) {
-            guesses.extend(loops::Shape::guesses(axes, arity, dtype, team).map(Self::Loops));
+            guesses.extend(loops::Shape::guesses(axes, arity, dtype, team, context).map(Self::Loops));
         }
         guesses
     }

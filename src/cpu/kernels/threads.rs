@@ -89,21 +89,32 @@ impl Team {
     /// Calls `work` on ranges that together cover `0..tasks`.
     #[inline]
     pub fn split(self, tasks: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
+        self.split_by_thread(tasks, &|_, range| work(range));
+    }
+
+    /// As [`Team::split`], and gives `work` the number of its thread within the team.
+    #[inline]
+    pub fn split_by_thread(self, tasks: usize, work: &(dyn Fn(usize, Range<usize>) + Sync)) {
         match self.threads.min(tasks) {
-            0 | 1 => work(0..tasks),
+            0 | 1 => work(0, 0..tasks),
             threads => share(tasks, threads, tasks.div_ceil(threads * self.pieces), work),
         }
+    }
+
+    /// The cycles that it takes to start the threads and to wait for them.
+    pub fn overhead(self) -> f64 {
+        if self.threads > 1 { 3000.0 } else { 0.0 }
     }
 }
 
 /// Threads claim `chunk` tasks at a time.
-fn share(tasks: usize, threads: usize, chunk: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
+fn share(tasks: usize, threads: usize, chunk: usize, work: &(dyn Fn(usize, Range<usize>) + Sync)) {
     /// A thread starts on its own part, whose data it may have in its cache from the step before.
     #[repr(align(128))]
     struct Part(AtomicUsize, usize);
 
     // If another caller has the helpers, the cores are in use already.
-    let Ok(helpers) = HELPERS.try_lock() else { return work(0..tasks) };
+    let Ok(helpers) = HELPERS.try_lock() else { return work(0, 0..tasks) };
     let parts: SmallVec<[Part; 4]> =
         (0..threads).map(|i| Part((tasks * i / threads).into(), tasks * (i + 1) / threads)).collect();
     let panic = Mutex::new(None::<Box<dyn Any + Send>>);
@@ -112,7 +123,9 @@ fn share(tasks: usize, threads: usize, chunk: usize, work: &(dyn Fn(Range<usize>
             parts.iter().cycle().skip(number).take(if number < threads { threads } else { 0 })
         {
             let claims = std::iter::repeat_with(|| next.fetch_add(chunk, Relaxed));
-            claims.take_while(|start| start < end).for_each(|start| work(start..(start + chunk).min(*end)));
+            claims
+                .take_while(|start| start < end)
+                .for_each(|start| work(number, start..(start + chunk).min(*end)));
         }
     };
     let job: Job = &|number| {
@@ -136,7 +149,7 @@ fn share(tasks: usize, threads: usize, chunk: usize, work: &(dyn Fn(Range<usize>
 }
 
 /// Pointers that the threads of one kernel share.
-pub(super) struct Shared<T>(pub T);
+pub(in crate::cpu) struct Shared<T>(pub T);
 
 // SAFETY: a kernel's threads write disjoint elements, and read only what none of them writes.
 unsafe impl<T> Sync for Shared<T> {}

@@ -189,6 +189,11 @@ pub(super) fn span(axes: &[Axis], buffer: usize) -> usize {
     run
 }
 
+/// True if the loops visit each of the first `len` elements of `buffer`, and no two indices of it meet.
+pub(in crate::cpu) fn is_dense(axes: &[Axis], buffer: usize, len: usize) -> bool {
+    elements(axes, buffer) == len && span(axes, buffer) == len
+}
+
 /// How many of the first indices of `axes` lie side by side in `buffer`.
 pub(super) fn run(axes: &[Axis], buffer: usize) -> usize {
     let mut run = 1;

@@ -3,6 +3,7 @@
 //! The weights here and in the kernels' own estimates are fitted to timings of random contractions. They only
 //! rank one way of doing the work against another, so they need not be exact for any processor.
 
+use super::Context;
 use super::machine::{LAST_CACHE, LINE, SECOND_CACHE};
 use super::threads::Team;
 use super::tiles::{self, Axes};
@@ -20,7 +21,6 @@ const CROWDING: f64 = 1.6;
 /// A line from main memory, at one core's bandwidth.
 const TRANSFER: f64 = 9.5;
 const PER_BOX: f64 = 60.0;
-const FORK_AND_JOIN: f64 = 3000.0;
 
 /// The most places that the processor can be reading at, and see what comes next in each.
 pub(super) const STREAMS: usize = 32;
@@ -96,16 +96,19 @@ impl Traffic {
         axes: &[Axis],
         blocks: &[usize],
         element_size: usize,
-        threads: usize,
+        Context { threads, distances }: Context,
         runs: impl Fn(usize) -> usize,
     ) -> Self {
         let (count, buffers) = (boxes(axes, blocks), [OUT, LHS, RHS]);
         let bytes = buffers.map(|b| (tiles::elements(axes, b) * element_size) as f64).iter().sum::<f64>();
-        // The share of the data that is not in each cache when the kernel starts.
-        let cold = [SECOND_CACHE * threads, LAST_CACHE]
-            .map(|cache| ((bytes / cache as f64 - 0.5) / 1.5).clamp(0.0, 1.0));
+        // For each buffer, the share of it that is not in each cache when the kernel starts.
+        let cold = distances.map(|distance| {
+            let distance = bytes.max(distance as f64);
+            [SECOND_CACHE * threads, LAST_CACHE]
+                .map(|cache| ((distance / cache as f64 - 0.5) / 1.5).clamp(0.0, 1.0))
+        });
         let mut traffic = Self { stalls: PER_BOX * count, transfers: 0.0, fetches: [false; 3] };
-        if cold[0] == 0.0 {
+        if cold.iter().all(|cold| cold[0] == 0.0) {
             return traffic;
         }
         let tile = tiles::boxed(axes, blocks);
@@ -114,7 +117,7 @@ impl Traffic {
         let misses =
             misses(axes, tile, own, count, element_size, [SECOND_CACHE, LAST_CACHE / threads.min(8)]);
         for b in buffers {
-            let lines = [0, 1].map(|level| misses[level][b] * cold[level]);
+            let lines = [0, 1].map(|level| misses[level][b] * cold[b][level]);
             let weigh = |weights: [f64; 2]| lines[0] * weights[0] + lines[1] * weights[1];
             let surprise = (LINE as f64 / (runs(b) * element_size) as f64).min(1.0).sqrt();
             let waiting = weigh(LINE_STALL) + surprise * weigh(SURPRISE);
@@ -140,7 +143,7 @@ impl Traffic {
         if tasks >= 2 * team.threads {
             share = share.min(1.0 / threads + 0.5 / full_tasks);
         }
-        alone * share.min(1.0) + FORK_AND_JOIN
+        alone * share.min(1.0) + team.overhead()
     }
 }
 

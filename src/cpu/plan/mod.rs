@@ -10,9 +10,14 @@ use std::collections::HashMap;
 
 use self::storage::View;
 use super::call::{Call, LHS, OUT, Operation, Shift};
-use super::layout::Layout;
+use super::chain;
+use super::kernels::Context;
+use super::layout::{self, Layout};
 use crate::ir::{Node, Op, Program, Repeat, Value, Window};
 use crate::types::{DType, Dims, Number, Type, row_major};
+
+/// From this rank and length of an intermediate on, layouts that are chosen one by one can get in each other's way.
+const INTRICATE: (usize, usize) = (8, 1 << 20);
 
 /// Steps, in order, over numbered buffers.
 pub(crate) struct Plan {
@@ -22,6 +27,16 @@ pub(crate) struct Plan {
     /// Each holds its result in row-major order, and is different from the others.
     pub outputs: Vec<usize>,
     pub results: Vec<Type>,
+    operand_bytes: usize,
+}
+
+/// Where a plan's operands and results differ from separate, row-major buffers.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Memory {
+    /// In each pair, the result of the second number overwrites the operand of the first.
+    pub donated: Vec<(usize, usize)>,
+    /// The number of an operand, and its axes from the outermost in.
+    pub orders: Vec<(usize, Dims)>,
 }
 
 pub(crate) struct Slot {
@@ -43,13 +58,12 @@ pub(crate) enum Step {
         reads: Vec<usize>,
         write: usize,
     },
-    /// `body` updates `carried` in place. The slot `scratch` stands for its intermediates.
+    /// `body` updates `carried` in place.
     Repeat {
         body: Plan,
         count: usize,
         operands: Vec<usize>,
         carried: Vec<usize>,
-        scratch: usize,
     },
 }
 
@@ -64,18 +78,30 @@ struct Planner<'a> {
     homes: Vec<Option<usize>>,
     /// For each sum that is computed in place, the term whose memory it took.
     bases: HashMap<Value, usize>,
+    /// For each value; empty if each layout is chosen by its cost.
+    fixed_layouts: Vec<Layout>,
     /// The node being planned.
     position: usize,
 }
 
 impl Plan {
-    /// For each pair in `donated`, the result of the second index overwrites the input of the first.
     /// The program must have passed [`Program::check_sizes`].
-    pub fn new(program: &Program, donated: &[(usize, usize)]) -> Self {
+    pub fn new(program: &Program, memory: &Memory) -> Self {
+        let by_cost = Self::with_layouts(program, memory, Vec::new());
+        let is_intricate = |slot: &Slot| slot.ty.rank() >= INTRICATE.0 && slot.ty.len() >= INTRICATE.1;
+        if !by_cost.slots.iter().any(|slot| slot.source == Source::Computed && is_intricate(slot)) {
+            return by_cost;
+        }
+        let by_lifetime = Self::with_layouts(program, memory, layout::by_lifetime(program));
+        if chain::cycles(&by_lifetime) < chain::cycles(&by_cost) { by_lifetime } else { by_cost }
+    }
+
+    fn with_layouts(program: &Program, memory: &Memory, fixed_layouts: Vec<Layout>) -> Self {
         let results = program.results().map(|(_, ty)| ty.clone()).collect();
-        let plan = Plan { slots: Vec::new(), steps: Vec::new(), outputs: Vec::new(), results };
+        let operand_bytes = program.operands().map(|(_, ty)| ty.bytes()).sum::<f64>() as usize;
+        let plan = Plan { slots: Vec::new(), steps: Vec::new(), outputs: Vec::new(), results, operand_bytes };
         let homes = (0..program.outputs.len())
-            .map(|k| donated.iter().find(|pair| pair.1 == k).map(|pair| pair.0))
+            .map(|k| memory.donated.iter().find(|pair| pair.1 == k).map(|pair| pair.0))
             .collect();
         let mut planner = Planner {
             program,
@@ -85,10 +111,14 @@ impl Plan {
             pending: Vec::new(),
             homes,
             bases: HashMap::new(),
+            fixed_layouts,
             position: 0,
         };
         let input = |(index, (_, ty)): (usize, (&str, &Type))| {
-            planner.slot(ty.dtype, &ty.shape, &Layout::row_major(ty.rank()), Source::Input(index))
+            let order = memory.orders.iter().find(|(operand, _)| *operand == index);
+            let layout =
+                order.map_or_else(|| Layout::row_major(ty.rank()), |(_, order)| Layout(order.clone()));
+            planner.slot(ty.dtype, &ty.shape, &layout, Source::Input(index))
         };
         let inputs: Vec<View> = program.operands().enumerate().map(input).collect();
         for (value, node) in program.values() {
@@ -101,14 +131,42 @@ impl Plan {
         planner.outputs();
         planner.plan
     }
+
+    /// The element type and the length of `slot`.
+    pub fn room(&self, slot: usize) -> (DType, usize) {
+        (self.slots[slot].ty.dtype, self.slots[slot].ty.len())
+    }
+
+    /// That of a call on these slots which has the machine to itself.
+    pub(super) fn context(&self, reads: &[usize], write: usize) -> Context {
+        let slots = [Some(&write), reads.first(), reads.get(1)];
+        let distance = |slot: &usize| match &self.slots[*slot] {
+            Slot { source: Source::Input(_), .. } => self.operand_bytes,
+            Slot { ty, .. } => ty.bytes() as usize,
+        };
+        Context { distances: slots.map(|slot| slot.map_or(0, distance)), ..Context::FREE }
+    }
 }
 
 impl Step {
+    /// The slots that it writes.
+    pub fn written(&self) -> &[usize] {
+        match self {
+            Self::Call { write, .. } => std::slice::from_ref(write),
+            Self::Repeat { carried, .. } => carried,
+        }
+    }
+
+    pub fn uses(&self, slot: usize) -> bool {
+        let (Self::Call { reads, .. } | Self::Repeat { operands: reads, .. }) = self;
+        reads.contains(&slot) || self.written().contains(&slot)
+    }
+
     /// All that it reads or writes.
     pub fn slots(&self) -> Vec<usize> {
         match self {
             Self::Call { reads, write, .. } => [&reads[..], &[*write]].concat(),
-            Self::Repeat { operands, carried, scratch, .. } => [operands, carried, &[*scratch][..]].concat(),
+            Self::Repeat { operands, carried, .. } => [&operands[..], carried].concat(),
         }
     }
 }
@@ -274,16 +332,11 @@ impl Planner<'_> {
             carried.push(if is_ours && is_whole { view } else { self.copy_as(&view, ty) });
         }
         let donated = Vec::from_iter((0..first.len()).map(|k| (1 + fixed.len() + k, k)));
-        let (body, scratch) = (
-            Plan::new(&repeat.body.0, &donated),
-            self.slot(DType::I64, &[], &Layout::row_major(0), Source::Computed).slot,
-        );
         self.plan.steps.push(Step::Repeat {
-            body,
+            body: Plan::new(&repeat.body.0, &Memory { donated, orders: Vec::new() }),
             count: repeat.count,
             operands,
             carried: carried.iter().map(|view| view.slot).collect(),
-            scratch,
         });
         repeat.operands.iter().for_each(|operand| self.release(*operand));
         for result in self.users[value.0].clone() {

@@ -93,8 +93,11 @@ impl<'a> Planner<'a> {
                 extents,
                 rank,
             };
-            let best = step.best_layout(self.reader(sum, labels).as_ref(), self.dtype(&operands[0]));
-            let view = self.room(sum, Layout(best.0.iter().map(|label| labels[*label]).collect()));
+            let layout = self.fixed_layouts.get(sum.0).cloned().unwrap_or_else(|| {
+                let best = step.best_layout(self.reader(sum, labels).as_ref(), self.dtype(&operands[0]));
+                Layout(best.0.iter().map(|label| labels[*label]).collect())
+            });
+            let view = self.room(sum, layout);
             self.define(sum, view);
         }
         let out = &self.views[&sum];

@@ -6,9 +6,9 @@ use super::lines::{Factors, VECTORS};
 use crate::cpu::call::{Axis, LHS, OUT, RHS};
 use crate::cpu::kernels::copy;
 use crate::cpu::kernels::machine::{self, FIRST_CACHE, LINE, SECOND_CACHE};
-use crate::cpu::kernels::threads::Team;
 use crate::cpu::kernels::tiles::{self, Axes};
 use crate::cpu::kernels::traffic::{self, STREAMS, Traffic};
+use crate::cpu::kernels::{Context, Team};
 use crate::types::{DType, Dims};
 
 /// A line, and the terms in a box, at first.
@@ -38,13 +38,20 @@ pub(in crate::cpu::kernels) struct Shape {
     pub(super) swapped: bool,
     pub(super) dtype: DType,
     pub(super) team: Team,
+    pub(super) context: Context,
     pub(super) fetches: [bool; 3],
     pub cycles: f64,
 }
 
 impl Shape {
     /// A first guess for each line that is worth trying: the first few axes of one buffer.
-    pub fn guesses(axes: &[Axis], arity: usize, dtype: DType, team: Team) -> impl Iterator<Item = Self> {
+    pub fn guesses(
+        axes: &[Axis],
+        arity: usize,
+        dtype: DType,
+        team: Team,
+        context: Context,
+    ) -> impl Iterator<Item = Self> {
         let mut lines = smallvec::SmallVec::<[(Dims, bool); 8]>::new();
         let ways = [(OUT, false), (LHS, false), (LHS, true), (RHS, false), (RHS, true)];
         for (along, is_summed) in ways.into_iter().take(1 + 2 * arity) {
@@ -66,7 +73,7 @@ impl Shape {
         }
         lines
             .into_iter()
-            .map(move |(line, is_summed)| Self::guess(axes, &line, is_summed, arity, dtype, team))
+            .map(move |(line, is_summed)| Self::guess(axes, &line, is_summed, arity, dtype, team, context))
     }
 
     /// No shape for these loops takes fewer cycles.
@@ -88,6 +95,7 @@ impl Shape {
         arity: usize,
         dtype: DType,
         team: Team,
+        context: Context,
     ) -> Self {
         let lacks = |b: usize| line.iter().all(|i| all[*i].strides[b] == 0);
         let swapped = arity == 2 && lacks(RHS) && !lacks(LHS);
@@ -112,8 +120,19 @@ impl Shape {
         tiles::fill(&axes, &mut blocks, BOX);
         axes.iter_mut().filter(|_| swapped).for_each(|axis| axis.strides.swap(LHS, RHS));
         let (fetches, cycles) = ([false; 3], 0.0);
-        let mut shape =
-            Self { axes, blocks, line, line_is_summed, factors, swapped, dtype, team, fetches, cycles };
+        let mut shape = Self {
+            axes,
+            blocks,
+            line,
+            line_is_summed,
+            factors,
+            swapped,
+            dtype,
+            team,
+            context: context.swapped(swapped),
+            fetches,
+            cycles,
+        };
         shape.settle();
         shape
     }
@@ -154,7 +173,7 @@ impl Shape {
         }
         let open = axes.iter().take_while(|axis| axis.strides[OUT] == 0).count()..;
         let (open, open_blocks) = (&axes[open.clone()], &blocks[open]);
-        let traffic = Traffic::of(axes, blocks, self.dtype.size(), self.team.threads, |b| {
+        let traffic = Traffic::of(axes, blocks, self.dtype.size(), self.context, |b| {
             let has_many_streams = b != OUT && !self.line_is_summed && lines > STREAMS as f64 * points;
             let (mut order, others) = (line.clone(), (0..tile.len()).filter(|i| !self.line.contains(i)));
             order.extend(others.map(|i| tile[i]).filter(|axis| axis.strides[b] != 0));

@@ -4,9 +4,9 @@ use fastrand::Rng;
 
 use crate::cpu::call::{Axis, LHS, OUT, RHS};
 use crate::cpu::kernels::machine::{self, LAST_CACHE, LINE, SECOND_CACHE};
-use crate::cpu::kernels::threads::Team;
 use crate::cpu::kernels::tiles::{self, Axes};
 use crate::cpu::kernels::traffic;
+use crate::cpu::kernels::{Context, Team};
 use crate::types::{DType, Dims};
 
 /// The bytes of one row in a box of depth. A panel of rows then stays in the first-level cache.
@@ -30,6 +30,7 @@ pub(in crate::cpu::kernels) struct Shape {
     pub(super) element_size: usize,
     pub(super) parts: usize,
     pub(super) team: Team,
+    pub(super) context: Context,
 
     pub(super) packs_rows: bool,
     pub(super) packs_columns: bool,
@@ -103,7 +104,7 @@ impl Group {
 impl Shape {
     /// A first guess at each way of doing it. There is none if this processor has no vectors, or if an axis is on
     /// one operand alone.
-    pub fn guesses(axes: &[Axis], dtype: DType, team: Team) -> impl Iterator<Item = Self> {
+    pub fn guesses(axes: &[Axis], dtype: DType, team: Team, context: Context) -> impl Iterator<Item = Self> {
         let is_shared = |axis: &Axis| axis.strides.iter().filter(|stride| **stride != 0).count() >= 2;
         let is_possible = machine::vectors().0 >= 16 && axes.iter().all(is_shared);
         let is_new = move |&(swapped, lead): &(bool, usize)| {
@@ -114,7 +115,7 @@ impl Shape {
         };
         ([(false, OUT), (true, OUT), (false, RHS), (true, RHS)].into_iter())
             .filter(move |way| is_possible && is_new(way))
-            .map(move |(swapped, lead)| Self::guess(axes, dtype, team, swapped, lead))
+            .map(move |(swapped, lead)| Self::guess(axes, dtype, team, context, swapped, lead))
     }
 
     /// Resizes the boxes at random. False if they have become too large.
@@ -140,7 +141,7 @@ impl Shape {
     }
 
     /// The columns are in the order that they have in the buffer `lead`.
-    fn guess(axes: &[Axis], dtype: DType, team: Team, swapped: bool, lead: usize) -> Self {
+    fn guess(axes: &[Axis], dtype: DType, team: Team, context: Context, swapped: bool, lead: usize) -> Self {
         let (size, (vector, width)) = (dtype.size(), machine::vectors());
         let lanes = vector / size;
         let mut axes = Axes::from_slice(axes);
@@ -206,6 +207,7 @@ impl Shape {
             element_size: size,
             parts: size / dtype.real().size(),
             team,
+            context: context.swapped(swapped),
             packs_rows: false,
             packs_columns: false,
             run_axes: 0,

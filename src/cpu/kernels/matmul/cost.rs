@@ -83,7 +83,7 @@ impl Shape {
         let nest = [columns, depth, rows, batch];
         let axes = Axes::from_iter(nest.iter().flat_map(|group| group.axes.iter().copied()));
         let blocks = Dims::from_iter(nest.iter().flat_map(|group| group.blocks.iter().copied()));
-        let traffic = Traffic::of(&axes, &blocks, self.element_size, threads, |b| {
+        let traffic = Traffic::of(&axes, &blocks, self.element_size, self.context, |b| {
             let Counts { tile: [batch, rows, columns, depth], panel, .. } = &counts;
             let axes = match b {
                 OUT => join(panel, columns),

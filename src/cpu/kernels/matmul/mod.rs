@@ -183,7 +183,7 @@ impl<T: Scalar> Tasks<'_, T> {
     unsafe fn run<S: Simd, R: Real>(self, simd: S) {
         let Self { matmul, scratch, operands, tasks } = self;
         let (packed_rows, mut in_scratch) = (scratch.wrapping_add(matmul.scratch[0]), None);
-        let (mut position, mut work) = (Position { task: tasks.start, depth: 0, column: 0 }, 0);
+        let mut position = Position { task: tasks.start, depth: 0, column: 0 };
         while position.task < tasks.end {
             let Located { at, batch, rows, columns, depth, next } = matmul.locate(position);
             let mut ahead = Ahead::new(&matmul.lines, operands, at, || {
@@ -220,12 +220,10 @@ impl<T: Scalar> Tasks<'_, T> {
                     );
                 }
             }
-            work += batch.offsets.len() * rows.offsets.len() * columns.targets.len() * depth.steps[0].len();
-            if work > 1 << 20 {
-                progress::add(std::mem::take(&mut work));
-            }
+            progress::add(
+                batch.offsets.len() * rows.offsets.len() * columns.targets.len() * depth.steps[0].len(),
+            );
             position = next;
         }
-        progress::add(work);
     }
 }
