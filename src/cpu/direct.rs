@@ -5,7 +5,7 @@
 use smallvec::SmallVec;
 
 use super::chain::{self, Stage};
-use super::kernels::{self, Kernel};
+use super::kernels::{self, Kernel, Team};
 use super::memory::{self, Buffer};
 use super::plan::{Plan, Slot, Source, Step};
 use crate::types::c128;
@@ -24,16 +24,16 @@ pub(crate) struct Direct {
     scratch_bytes: usize,
 }
 
-enum Prepared {
-    Call { kernel: Kernel, reads: SmallVec<[Place; 3]>, write: Place },
-    Repeat { body: Direct, count: usize, operands: Vec<Place>, carried: Vec<Place>, scratch: Place },
-    Chain { chain: chain::Prepared, slots: Vec<Place>, scratch: Place },
+/// A stage, and where its [`Stage::slots`] and its own scratch are.
+struct Prepared {
+    code: Code,
+    places: SmallVec<[Place; 4]>,
+    scratch: Place,
 }
 
-/// The part of a stage that has scratch of its own.
-enum Nested {
-    Nothing,
-    Body(Direct),
+enum Code {
+    Call(Kernel),
+    Repeat { body: Direct, count: usize, fixed: usize },
     Chain(chain::Prepared),
 }
 
@@ -62,24 +62,16 @@ impl Direct {
     }
 
     fn of_stages(plan: &Plan, stages: &[Stage]) -> Result<Self> {
-        let nested = |stage: &Stage| match stage {
-            Stage::Step(Step::Call { .. }) => Ok(Nested::Nothing),
-            Stage::Step(Step::Repeat { body, .. }) => Self::new(body).map(Nested::Body),
-            Stage::Chain(chain) => {
-                chain::Prepared::new(chain, plan).map(Nested::Chain).map_err(Error::Execution)
-            }
-        };
-        let nested = stages.iter().map(nested).collect::<Result<Vec<_>>>()?;
-        // What is nested in a stage gets a slot for its own scratch, after the plan's slots.
-        let (mut sizes, mut uses) = (scratch_slots(plan), Vec::from_iter(stages.iter().map(Stage::slots)));
-        for (nested, uses) in nested.iter().zip(&mut uses) {
-            uses.push(sizes.len());
-            sizes.push(match nested {
-                Nested::Nothing => None,
-                Nested::Body(body) => Some(body.scratch_bytes),
-                Nested::Chain(chain) => Some(chain.scratch_bytes),
-            });
-        }
+        let terms = |step: &Step| if let Step::Call { call, .. } = step { call.terms() as f64 } else { 0.0 };
+        // A kernel's search for its boxes grows with its work.
+        let team = Team::for_work(plan.steps.iter().map(terms).sum::<f64>() / 64.0);
+        let codes =
+            team.map(stages, |stage| Code::new(stage, plan)).into_iter().collect::<Result<Vec<_>>>()?;
+        // The scratch of each stage is one more slot, after those of the plan.
+        let sizes = [scratch_slots(plan), codes.iter().map(Code::scratch_bytes).collect()].concat();
+        let with_scratch =
+            |(number, stage): (usize, &Stage)| [stage.slots(), vec![plan.slots.len() + number]].concat();
+        let uses = Vec::from_iter(stages.iter().enumerate().map(with_scratch));
         let (offsets, scratch_bytes) = memory::pack(&uses, &sizes);
         let in_scratch = |slot: usize| Place::Scratch(offsets[slot].unwrap_or_default());
         let bytes = |slot: usize| plan.slots[slot].ty.len() * plan.slots[slot].ty.dtype.size();
@@ -101,33 +93,12 @@ impl Direct {
             };
             places.push(plan.outputs.iter().position(|output| *output == id).map_or(place, Place::Output));
         }
-        let all = |slots: &[usize]| Vec::from_iter(slots.iter().map(|slot| places[*slot]));
-        let prepare = |(number, (stage, nested)): (usize, (&Stage, Nested))| {
-            let scratch = in_scratch(plan.slots.len() + number);
-            Ok(match (stage, nested) {
-                (Stage::Step(Step::Call { call, reads, write }), _) => {
-                    let rooms = Vec::from_iter(reads.iter().map(|slot| plan.room(*slot)));
-                    let kernel = Kernel::new(call, &rooms, plan.room(*write), plan.context(reads, *write));
-                    Prepared::Call {
-                        kernel: kernel.map_err(Error::Execution)?,
-                        reads: all(reads).into(),
-                        write: places[*write],
-                    }
-                }
-                (Stage::Step(Step::Repeat { count, operands, carried, .. }), Nested::Body(body)) => {
-                    Prepared::Repeat {
-                        body,
-                        count: *count,
-                        operands: all(operands),
-                        carried: all(carried),
-                        scratch,
-                    }
-                }
-                (_, Nested::Chain(chain)) => Prepared::Chain { slots: all(&chain.slots), chain, scratch },
-                _ => unreachable!("each stage was prepared by its kind"),
-            })
+        let prepare = |(number, (stage, code)): (usize, (&Stage, Code))| Prepared {
+            code,
+            places: stage.slots().into_iter().map(|slot| places[slot]).collect(),
+            scratch: in_scratch(plan.slots.len() + number),
         };
-        let steps = stages.iter().zip(nested).enumerate().map(prepare).collect::<Result<_>>()?;
+        let steps = stages.iter().zip(codes).enumerate().map(prepare).collect();
         let outputs = plan
             .outputs
             .iter()
@@ -172,36 +143,67 @@ impl Direct {
             Place::Constant(index) => std::ptr::from_ref(&self.constants[index]).cast_mut().cast(),
             Place::Scratch(offset) => scratch.wrapping_add(offset),
         };
-        for step in &self.steps {
-            match step {
-                Prepared::Call { kernel, reads, write } => {
-                    let mut pointers = [std::ptr::null(); 3];
-                    pointers
-                        .iter_mut()
-                        .zip(reads)
-                        .for_each(|(pointer, place)| *pointer = address(place).cast_const());
-                    // SAFETY: each place has the size that the kernel was prepared for. Only outputs and scratch
-                    // are written, and `pack` keeps apart what is in use at the same time.
-                    unsafe { kernel.run(pointers, address(write)) };
-                }
-                Prepared::Chain { chain, slots, scratch } => {
-                    let addresses = SmallVec::<[_; 16]>::from_iter(slots.iter().map(&mut address));
-                    // SAFETY: as for a call.
-                    unsafe { chain.run(&addresses, address(scratch)) };
-                }
-                Prepared::Repeat { body, count, operands, carried, scratch } => {
-                    let round = std::cell::Cell::new(0i64);
-                    let fixed = operands.iter().map(|place| address(place).cast_const());
-                    let inputs: Vec<*const u8> =
-                        [round.as_ptr().cast_const().cast()].into_iter().chain(fixed).collect();
-                    let carried: Vec<*mut u8> = carried.iter().map(&mut address).collect();
-                    for i in 0..*count {
-                        round.set(i as i64);
-                        // SAFETY: the plan gives a loop whole slots of its body's types.
-                        unsafe { body.execute(&|i| inputs[i], &mut |i| carried[i], address(scratch)) };
+        for Prepared { code, places, scratch } in &self.steps {
+            // SAFETY: each place has the size that the code was prepared for. Only outputs and scratch are
+            // written, and `pack` keeps apart what is in use at the same time.
+            unsafe {
+                match code {
+                    Code::Call(kernel) => {
+                        let (mut reads, last) = ([std::ptr::null(); 3], places.len() - 1);
+                        reads
+                            .iter_mut()
+                            .zip(&places[..last])
+                            .for_each(|(read, place)| *read = address(place).cast_const());
+                        kernel.run(reads, address(&places[last]));
+                    }
+                    Code::Chain(chain) => {
+                        chain.run(
+                            &SmallVec::<[_; 16]>::from_iter(places.iter().map(&mut address)),
+                            address(scratch),
+                        );
+                    }
+                    Code::Repeat { body, count, fixed } => {
+                        let round = std::cell::Cell::new(0i64);
+                        let all = Vec::from_iter(
+                            [round.as_ptr().cast()].into_iter().chain(places.iter().map(&mut address)),
+                        );
+                        for i in 0..*count {
+                            round.set(i as i64);
+                            body.execute(
+                                &|i| all[i].cast_const(),
+                                &mut |i| all[1 + fixed + i],
+                                address(scratch),
+                            );
+                        }
                     }
                 }
             }
+        }
+    }
+}
+
+impl Code {
+    fn new(stage: &Stage, plan: &Plan) -> Result<Self> {
+        match stage {
+            Stage::Step(Step::Call { call, reads, write }) => {
+                let rooms = Vec::from_iter(reads.iter().map(|slot| plan.room(*slot)));
+                let kernel = Kernel::new(call, &rooms, plan.room(*write), plan.context(reads, *write));
+                kernel.map(Self::Call).map_err(Error::Execution)
+            }
+            Stage::Step(Step::Repeat { body, count, operands, .. }) => {
+                Ok(Self::Repeat { body: Direct::new(body)?, count: *count, fixed: operands.len() })
+            }
+            Stage::Chain(chain) => {
+                chain::Prepared::new(chain, plan).map(Self::Chain).map_err(Error::Execution)
+            }
+        }
+    }
+
+    fn scratch_bytes(&self) -> Option<usize> {
+        match self {
+            Self::Call(_) => None,
+            Self::Repeat { body, .. } => Some(body.scratch_bytes),
+            Self::Chain(chain) => Some(chain.scratch_bytes),
         }
     }
 }

@@ -129,14 +129,19 @@ impl Step<'_> {
             }),
             sorted(&|label| (0, Reverse(partner(label).wrapping_sub(1)))),
         ];
-        let mut seen = std::collections::HashSet::new();
-        candidates.retain(|layout| seen.insert(layout.0.clone()));
-        let cycles = |layout: &Layout| (self.cycles(layout, dtype) + reader.cycles(layout, dtype)) as u64;
-        if candidates.len() == 1 {
-            natural
-        } else {
-            candidates.into_iter().min_by_key(cycles).unwrap_or(natural)
+        let mut best = (f64::MAX, 0);
+        for (i, layout) in candidates.iter().enumerate() {
+            if !candidates[..i].iter().any(|earlier| earlier.0 == layout.0) {
+                let writing = self.cycles(layout, dtype);
+                // No reader is quicker than this.
+                if writing + reader.least_cycles(dtype) < best.0 {
+                    best = std::cmp::min_by(best, (writing + reader.cycles(layout, dtype), i), |a, b| {
+                        a.0.total_cmp(&b.0)
+                    });
+                }
+            }
         }
+        candidates.swap_remove(best.1)
     }
 
     /// That of the larger operand, with the other's labels in place of the summed ones, so that the large
@@ -162,12 +167,16 @@ impl Step<'_> {
             ),
             2,
             dtype,
-            kernels::Context::FREE,
+            kernels::Context::FREE.alone(),
         )
     }
 }
 
 impl Reader {
+    fn least_cycles(&self, dtype: DType) -> f64 {
+        kernels::least_cycles(volume(self.extents.iter().copied()), dtype)
+    }
+
     fn cycles(&self, layout: &Layout, dtype: DType) -> f64 {
         let own = Layout(layout.0.iter().map(|label| self.labels[*label]).collect()).strides(&self.extents);
         // A partner that comes later will follow this operand's order.

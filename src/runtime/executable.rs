@@ -99,8 +99,8 @@ impl Executable {
             return Err(Error::Argument(format!("the program takes {needed} operands, but got {given}")));
         }
         // Plain numbers are converted into these cells.
-        let mut cells = SmallVec::<[c128; 4]>::from_elem(c128::ZERO, operands.len());
-        let mut data = SmallVec::<[&[u8]; 4]>::new();
+        let mut cells = SmallVec::<[c128; 6]>::from_elem(c128::ZERO, operands.len());
+        let mut data = SmallVec::<[&[u8]; 6]>::new();
         for ((operand, (name, ty)), cell) in operands.iter().zip(&self.operands).zip(&mut cells) {
             data.push(match (operand.signature(), operand.data(!self.memory.orders.is_empty())?) {
                 ((dtype, shape, _), Data::Bytes(bytes))
@@ -131,12 +131,13 @@ impl Executable {
                 direct.run(&data, &mut [&mut buffer]).map(|()| take(Tensor::from_buffer(ty.clone(), buffer)))
             }
             _ => {
-                let mut buffers = types.iter().map(room).collect::<Result<Vec<_>>>()?;
+                let mut buffers = SmallVec::<[Buffer; 8]>::new();
+                types.iter().try_for_each(|ty| room(ty).map(|buffer| buffers.push(buffer)))?;
                 let outputs = buffers
                     .iter_mut()
                     .map(|buffer| &mut **buffer)
                     .chain(donated.iter_mut().map(|bytes| &mut **bytes));
-                direct.run(&data, &mut Vec::from_iter(outputs))?;
+                direct.run(&data, &mut SmallVec::<[_; 8]>::from_iter(outputs))?;
                 types
                     .iter()
                     .zip(buffers)

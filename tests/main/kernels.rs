@@ -1,9 +1,11 @@
 //! The CPU kernels on shapes large enough for tiles, remainders and threads, against XLA's own operations.
 
 use fastrand::Rng;
-use tensorhlo::{AsOperand, DType, Engine, Target, Tensor, tensor};
+use tensorhlo::{AsOperand, DType, Engine, Target, Tensor, einsum, jit, tensor};
 
-use crate::support::{filled, property, real, run, values, whole};
+use crate::support::{
+    execute, filled, on_every_engine, options, program_with, property, real, run, values, whole,
+};
 
 const DTYPES: [DType; 8] =
     [DType::F64, DType::F64, DType::C128, DType::C128, DType::F32, DType::C64, DType::I32, DType::I64];
@@ -92,4 +94,83 @@ fn subnormals_survive_on_every_thread_and_the_mode_does_not_leak() {
     fn tiny_factor() -> f64 {
         0.5
     }
+}
+
+/// Gates, one after another, on a tensor that is too large for the cache: some open new labels, some close old ones,
+/// and some only scale. Small whole numbers keep every order of summation exact.
+#[test]
+fn chains_of_steps_and_their_gradients() {
+    property(25, |rng| {
+        let (longest, mut room) = ([2, 3, 7, 40][rng.usize(..4)], rng.usize(10_000..200_000));
+        let mut extents = Vec::new();
+        while room > 1 {
+            extents.push(rng.usize(2..=longest).min(room));
+            room /= extents[extents.len() - 1];
+        }
+        let (mut open, dtype) = (Vec::from_iter(0..extents.len()), [DType::F64, DType::C128][rng.usize(..2)]);
+        let (mut factors, mut summed) = (vec![open.clone()], Vec::new());
+        for _ in 0..rng.usize(2..=5) {
+            rng.shuffle(&mut open);
+            let mut gate = Vec::from_iter(open.iter().copied().take(rng.usize(1..=2)));
+            if rng.u8(..4) > 0 && open.len() > 2 {
+                summed.push(open.remove(0));
+                if rng.u8(..4) > 0 {
+                    extents.push(extents[gate[0]].min(6));
+                    open.push(extents.len() - 1);
+                    gate.push(extents.len() - 1);
+                }
+            }
+            factors.push(gate);
+        }
+        summed.extend(open.split_off(if rng.u8(..4) == 0 { rng.usize(..2) } else { open.len() }));
+        let names =
+            |labels: &[usize], between| Vec::from_iter(labels.iter().map(|l| format!("i{l}"))).join(between);
+        let tensors = Vec::from_iter(factors.iter().chain([&open]).enumerate().map(|(i, labels)| {
+            let shape = Vec::from_iter(labels.iter().map(|label| extents[*label]));
+            (format!("T{i}"), names(labels, ","), whole(rng, dtype, &shape))
+        }));
+        let [product @ .., (result, labels, _)] = &tensors[..] else { unreachable!() };
+        let product =
+            Vec::from_iter(product.iter().map(|(name, labels, _)| format!("{name}[{labels}]"))).join(" * ");
+        let source = format!(
+            "{result}[{labels}] {} sum({}; {product})",
+            [":=", "+="][rng.usize(..2)],
+            names(&summed, " ")
+        );
+        let used = &tensors[..tensors.len() - usize::from(source.contains(":="))];
+        let operands = Vec::from_iter(used.iter().map(|(name, _, x)| (&name[..], x as &dyn AsOperand)));
+        let grad = rng.bool().then(Vec::new);
+        let program = program_with(&source, &operands, &options(|options| options.grad = grad)).unwrap();
+        let [ours, xla] = [Engine::Direct, Engine::Pjrt(Target::Portable)]
+            .map(|engine| Vec::from_iter(execute(&program, &operands, engine).iter().map(values)));
+        assert!(ours == xla, "{source} with {extents:?}");
+    });
+}
+
+#[test]
+fn arrays_in_any_axis_order_give_the_results_of_row_major_ones() {
+    let compiled = jit(|x: &Tensor, y: &Tensor| tensor!([i, l] := x[i, j, k] * y[k, l, j]));
+    property(40, |rng| {
+        let [x, y] = [[5, 3, 4], [4, 1, 3]].map(|shape| whole(rng, DType::F64, &shape));
+        let [a, b] = [&x, &y].map(|tensor| {
+            let mut order = [0, 1, 2];
+            rng.shuffle(&mut order);
+            let stored =
+                tensor.view::<f64>().unwrap().permuted_axes(&order[..]).as_standard_layout().into_owned();
+            stored
+                .permuted_axes(&[0, 1, 2].map(|axis| order.iter().position(|own| *own == axis).unwrap())[..])
+        });
+        let expected =
+            values(&Engine::Interpreter.scope(|| tensor!([i, l] := x[i, j, k] * y[k, l, j])).unwrap());
+        on_every_engine(|| {
+            let mut sum = Tensor::zeros(DType::F64, &[5, 1])?;
+            tensor!(sum[i, l] += a[i, j, k] * b[k, l, j])?;
+            for result in [sum, compiled.call((&a, &b))?, einsum("ijk,klj->il", &[&a, &b])?] {
+                assert_eq!(values(&result), expected);
+            }
+            assert_eq!(values(&jit(|x: &Tensor| x.reshape(&[60])).call(&a)?), values(&x));
+            assert_eq!(values(&run("[i,j,k] := A[i,j,k]", &[("A", &a)], Engine::Direct)), values(&x));
+            Ok(())
+        });
+    });
 }

@@ -193,13 +193,9 @@ impl<'a> Finder<'a> {
         inner.dedup();
         let apart: f64 =
             links.iter().map(|link| self.cycles(link, link.call.axes.clone(), self.context(link))).sum();
-        let work: f64 = links
-            .iter()
-            .map(|link| {
-                self.cycles(link, link.call.axes.clone(), Context { threads: 1, ..self.context(link) })
-            })
-            .sum();
-        let team = Team::for_work(work);
+        let team = Team::for_work(
+            links.iter().map(|link| kernels::work(&link.call.axes, plan.room(link.write).0)).sum(),
+        );
         let inner_bytes: f64 = inner.iter().map(|slot| plan.slots[*slot].ty.bytes()).sum();
         let handover = if team.threads > 1 { HANDOVER * inner_bytes / LINE as f64 } else { 0.0 };
 
@@ -227,10 +223,10 @@ impl<'a> Finder<'a> {
             if best.as_ref().is_none_or(|(least, _)| cycles < *least) {
                 best = Some((cycles, chain.cuts.clone()));
             }
-            if chain.tiles() < wanted / 2 || 4.0 * largest < (SECOND_CACHE * wanted) as f64 {
+            if chain.tiles() < wanted / 2 || 2.0 * largest < (SECOND_CACHE * wanted) as f64 {
                 break;
             }
-            wanted *= if largest > (64 * SECOND_CACHE * wanted) as f64 { 8 } else { 2 };
+            wanted *= 4;
         }
         best.map(|(cycles, cuts)| (apart + handover - cycles, Chain { cuts, cycles, ..chain }))
     }
@@ -240,13 +236,8 @@ impl<'a> Finder<'a> {
         let (blocks, threads) = (chain.cuts.iter().map(|cut| cut.block).collect(), chain.team.threads);
         let (rounds, mut total) = (chain.rounds(), chain.team.overhead());
         for link in &chain.links {
-            for (count, is_first) in
-                [(1, true), (rounds - 1, false)].into_iter().filter(|(count, _)| *count > 0)
-            {
-                let each =
-                    self.cycles(link, chain.axes(link, &blocks), chain.context(link, self.plan, is_first));
-                total += count as f64 * (each + PER_CALL);
-            }
+            total += rounds as f64
+                * (PER_CALL + self.cycles(link, chain.axes(link, &blocks), chain.context(link, self.plan)));
             let result = &self.plan.slots[link.write].ty;
             if chain.sums(link) {
                 let is_lossy = result.dtype.real().size() < 8 && rounds > MOST_TERMS;

@@ -7,9 +7,11 @@ mod find;
 mod labels;
 mod run;
 
+use std::collections::BTreeSet;
+
 pub(super) use self::find::{cycles, stages};
 pub(super) use self::run::Prepared;
-use super::call::{Axis, Call};
+use super::call::{Axis, Call, OUT};
 use super::kernels::{Context, Team};
 use super::plan::{Plan, Step};
 use crate::types::Dims;
@@ -20,7 +22,6 @@ pub(super) enum Stage<'a> {
     Chain(Chain<'a>),
 }
 
-#[derive(Clone)]
 pub(super) struct Chain<'a> {
     links: Vec<Link<'a>>,
     /// Only the last can have a short block at its end.
@@ -54,10 +55,7 @@ impl Stage<'_> {
     pub fn slots(&self) -> Vec<usize> {
         match self {
             Self::Step(step) => step.slots(),
-            Self::Chain(chain) => {
-                let all = chain.links.iter().flat_map(|link| link.reads.iter().chain([&link.write]));
-                all.copied().filter(|slot| !chain.inner.contains(slot)).collect()
-            }
+            Self::Chain(chain) => chain.outer_slots(),
         }
     }
 }
@@ -89,13 +87,19 @@ impl Cut {
 }
 
 impl Chain<'_> {
+    /// The slots that it shares with other stages, in ascending order.
+    fn outer_slots(&self) -> Vec<usize> {
+        let all = self.links.iter().flat_map(|link| link.reads.iter().chain([&link.write]));
+        BTreeSet::from_iter(all.copied().filter(|slot| !self.inner.contains(slot))).into_iter().collect()
+    }
+
     fn tiles(&self) -> usize {
         self.cuts.iter().map(Cut::count).product()
     }
 
     /// True if `link` sums over the tiles. Each thread then has a result of its own, and those are added up.
     fn sums(&self, link: &Link) -> bool {
-        link.stride(self.cuts[0].label, super::call::OUT) == 0
+        link.stride(self.cuts[0].label, OUT) == 0
     }
 
     /// The loops of `link` in a tile that has `extents` of the cut labels.
@@ -122,14 +126,14 @@ impl Chain<'_> {
         self.tiles().div_ceil(self.team.threads)
     }
 
-    /// The context of `link` in a thread's first tile, or in a later one.
-    fn context(&self, link: &Link, plan: &Plan, is_first_round: bool) -> Context {
+    /// The context of `link` in a tile. What all tiles share is in the cache, unless a thread has few of them.
+    fn context(&self, link: &Link, plan: &Plan) -> Context {
         let mut context = Context { threads: 1, ..plan.context(link.reads, link.write) };
         for (buffer, slot) in link.buffers() {
             let moves = self.cuts.iter().any(|cut| link.stride(cut.label, buffer) != 0);
             let first_user = self.links.iter().find(|other| other.buffers().any(|(_, own)| own == slot));
             let is_first_use = first_user.is_some_and(|first| std::ptr::eq(first.call, link.call));
-            if !(is_first_use && (moves || is_first_round) && !self.inner.contains(&slot)) {
+            if !(is_first_use && (moves || self.rounds() <= 2) && !self.inner.contains(&slot)) {
                 context.distances[buffer] = 0;
             }
         }

@@ -12,8 +12,6 @@ use crate::cpu::plan::Plan;
 use crate::types::Dims;
 
 pub(in crate::cpu) struct Prepared {
-    /// The slots of the plan that it reads or writes.
-    pub slots: Vec<usize>,
     /// Each thread has a part of the scratch.
     pub scratch_bytes: usize,
     part_bytes: usize,
@@ -33,7 +31,7 @@ struct Step {
 enum Place {
     /// An offset into a thread's scratch.
     Scratch(usize),
-    /// An index into `slots`, and the bytes from one tile to the next along each cut.
+    /// The number of an outer slot, and the bytes from one tile to the next along each cut.
     Slot(usize, Dims),
 }
 
@@ -47,15 +45,12 @@ struct Sum {
 impl Prepared {
     pub fn new(chain: &Chain, plan: &Plan) -> Result<Self, String> {
         let (offsets, part_bytes) = Self::lay_out(chain, plan);
-        let (mut slots, mut steps, mut sums) = (Vec::new(), Vec::new(), Vec::new());
-        let mut index = |slot: usize| {
-            slots.iter().position(|known| *known == slot).unwrap_or_else(|| {
-                slots.push(slot);
-                slots.len() - 1
-            })
-        };
+        let (slots, mut steps, mut sums) = (chain.outer_slots(), Vec::new(), Vec::new());
+        let index = |slot: usize| slots.partition_point(|other| *other < slot);
         let team = chain.team.limited_to(chain.tiles());
-        for link in &chain.links {
+        for (link, kernels) in
+            chain.links.iter().zip(team.map(&chain.links, |link| Self::kernels(chain, link, plan)))
+        {
             let place = |(buffer, &slot): (usize, &usize)| match offsets[slot] {
                 Some(offset) => Place::Scratch(offset),
                 None => {
@@ -69,7 +64,7 @@ impl Prepared {
                 }
             };
             let places = [&link.write].into_iter().chain(link.reads).enumerate().map(place).collect();
-            steps.push(Step { kernels: Self::kernels(chain, link, plan)?, places });
+            steps.push(Step { kernels: kernels?, places });
             if let Some(start) = offsets[link.write].filter(|_| chain.sums(link)) {
                 let (dtype, len) = plan.room(link.write);
                 let apart = part_bytes / dtype.size();
@@ -88,7 +83,6 @@ impl Prepared {
             }
         }
         Ok(Self {
-            slots,
             scratch_bytes: team.threads * part_bytes,
             part_bytes,
             cuts: chain.cuts.clone(),
@@ -132,7 +126,7 @@ impl Prepared {
         let (mut extents, last) =
             (Dims::from_iter(chain.cuts.iter().map(|cut| cut.block)), chain.cuts.len() - 1);
         let reads = Vec::from_iter(link.reads.iter().map(|slot| Self::room(chain, *slot, plan)));
-        let context = chain.context(link, plan, chain.rounds() == 1);
+        let context = chain.context(link, plan);
         let Cut { extent, block, .. } = chain.cuts[last];
         let kernel = |own: usize| {
             extents[last] = own;
@@ -144,7 +138,7 @@ impl Prepared {
     }
 
     /// # Safety
-    /// `addresses` are those of `self.slots`, and `scratch` has `self.scratch_bytes` that nothing else uses.
+    /// `addresses` are those of the chain's outer slots, and `scratch` has `self.scratch_bytes` that nothing else uses.
     pub unsafe fn run(&self, addresses: &[*mut u8], scratch: *mut u8) {
         let (tiles, shared) =
             (self.cuts.iter().map(Cut::count).product::<usize>(), Shared((addresses, scratch)));

@@ -1,8 +1,21 @@
 //! Fetches the next box while this one is computed, so that memory and arithmetic work at the same time.
 
 use super::scalar::Scalar;
-use super::{Operands, machine};
-use crate::cpu::call::{LHS, OUT, RHS};
+use super::{Operands, machine, tiles};
+use crate::cpu::call::{Axis, LHS, OUT, RHS};
+
+/// For each buffer that `fetches` names, an element in each line of a box that is not short.
+pub(super) fn lines(
+    axes: &[Axis],
+    blocks: &[usize],
+    element_size: usize,
+    fetches: [bool; 3],
+) -> [Vec<usize>; 3] {
+    [OUT, LHS, RHS].map(|b| match fetches[b] {
+        true => tiles::lines(&tiles::boxed(axes, blocks), b, machine::LINE / element_size),
+        false => Vec::new(),
+    })
+}
 
 /// The lines that are still to be fetched, of the result and of both operands.
 pub(super) struct Ahead<'a, T> {
@@ -13,7 +26,6 @@ pub(super) struct Ahead<'a, T> {
 
 impl<'a, T: Scalar> Ahead<'a, T> {
     /// What the box at `next` needs and that at `here` lacks, spread over `fetches` calls of [`Ahead::fetch`].
-    /// `lines` has, for each buffer that is fetched, an element in each line of a box.
     #[inline(always)]
     pub fn new(
         lines: &'a [Vec<usize>; 3],

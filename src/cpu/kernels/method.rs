@@ -10,7 +10,7 @@ use super::{Context, Operands, machine, tiles};
 use crate::cpu::call::{Axis, LHS, OUT, RHS, simplify};
 use crate::types::DType;
 
-/// Up to this many bytes of result, threads share a long sum instead of sharing the result.
+/// Threads share a long sum instead of the result if that has at most these bytes, or is dwarfed by the operands.
 const SMALL_RESULT: usize = 64 << 10;
 
 pub(super) enum Method {
@@ -28,7 +28,7 @@ pub(super) enum Method {
 /// An estimate of the cycles until a contraction with these loops is done.
 pub(in crate::cpu) fn cycles(axes: &[Axis], arity: usize, dtype: DType, context: Context) -> f64 {
     let axes = simplify(axes);
-    let guess = |context| Shape::guess(&axes, arity, dtype, context).cycles();
+    let guess = |context| Shape::estimate(&axes, arity, dtype, context);
     shared_sum(&axes, dtype, context.threads).map_or_else(
         || guess(context),
         |(_, team)| guess(context.alone()) / team.threads as f64 + 2.0 * team.overhead(),
@@ -40,7 +40,9 @@ fn shared_sum(axes: &[Axis], dtype: DType, threads: usize) -> Option<(usize, Tea
     let len = tiles::elements(axes, OUT);
     let terms = tiles::size(axes) / len;
     let team = Team::for_work(len as f64 * terms as f64 / 8.0 + terms as f64 / 2.0).limited_to(threads);
-    if team.threads == 1 || len * dtype.size() > SMALL_RESULT || terms < 1024.max(len / 4) {
+    let operands = tiles::elements(axes, LHS) + tiles::elements(axes, RHS);
+    let is_small = len * dtype.size() <= SMALL_RESULT || 32 * team.threads * len <= operands;
+    if team.threads == 1 || !is_small || terms < 1024.max(len / 4) {
         return None;
     }
     let is_divisible =

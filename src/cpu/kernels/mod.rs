@@ -25,6 +25,7 @@ use self::method::Method;
 pub(super) use self::method::cycles;
 pub use self::progress::multiply_adds_done;
 use self::scalar::Scalar;
+pub(super) use self::search::{least_cycles, work};
 pub(super) use self::threads::{Shared, Team};
 pub(super) use self::tiles::is_dense;
 use super::call::{Axis, Call, LHS, OUT, Operation, RHS, Scaling, simplify};
@@ -53,7 +54,7 @@ impl Context {
     /// A kernel that runs by itself.
     pub const FREE: Self = Self { threads: usize::MAX, distances: [0; 3] };
 
-    fn alone(self) -> Self {
+    pub fn alone(self) -> Self {
         Self { threads: 1, ..self }
     }
 

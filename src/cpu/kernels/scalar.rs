@@ -23,6 +23,8 @@ pub(super) trait Scalar: Element + PartialEq {
     }
 
     fn splat<S: Simd>(simd: S, x: Self) -> Self::Vector<S>;
+    /// Fewer elements than a vector has, and then zeros.
+    fn load_part<S: Simd>(simd: S, part: &[Self]) -> Self::Vector<S>;
     fn add<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
     fn mul<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
     /// `a·b + c`
@@ -67,6 +69,7 @@ macro_rules! without_vectors {
             $rust, $zero, $one, $plus, $times,
             type Vector<S: Simd> = Self;
             #[inline(always)] fn splat<S: Simd>(_: S, x: Self) -> Self { x }
+            #[inline(always)] fn load_part<S: Simd>(_: S, _: &[Self]) -> Self { Self::ZERO }
             #[inline(always)] fn add<S: Simd>(_: S, a: Self, b: Self) -> Self { a.plus(b) }
             #[inline(always)] fn mul<S: Simd>(_: S, a: Self, b: Self) -> Self { a.times(b) }
             #[inline(always)] fn mul_add<S: Simd>(_: S, a: Self, b: Self, c: Self) -> Self { a.times(b).plus(c) }
@@ -75,11 +78,12 @@ macro_rules! without_vectors {
 }
 
 macro_rules! with_vectors {
-    ($($rust:ty: $zero:expr, $one:expr, $v:ident $splat:ident $add:ident $mul:ident $mul_add:ident $($conj:ident)?;)*) => {$(
+    ($($rust:ty: $zero:expr, $one:expr, $v:ident $splat:ident $load:ident $add:ident $mul:ident $mul_add:ident $($conj:ident)?;)*) => {$(
         scalar! {
             $rust, $zero, $one, Add::add, Mul::mul,
             type Vector<S: Simd> = S::$v;
             #[inline(always)] fn splat<S: Simd>(simd: S, x: Self) -> S::$v { simd.$splat(x) }
+            #[inline(always)] fn load_part<S: Simd>(simd: S, part: &[Self]) -> S::$v { simd.$load(part) }
             #[inline(always)] fn add<S: Simd>(simd: S, a: S::$v, b: S::$v) -> S::$v { simd.$add(a, b) }
             #[inline(always)] fn mul<S: Simd>(simd: S, a: S::$v, b: S::$v) -> S::$v { simd.$mul(a, b) }
             #[inline(always)] fn mul_add<S: Simd>(simd: S, a: S::$v, b: S::$v, c: S::$v) -> S::$v { simd.$mul_add(a, b, c) }
@@ -99,8 +103,8 @@ without_vectors! {
 }
 
 with_vectors! {
-    f32: 0.0, 1.0, f32s splat_f32s add_f32s mul_f32s mul_add_e_f32s;
-    f64: 0.0, 1.0, f64s splat_f64s add_f64s mul_f64s mul_add_e_f64s;
-    c64: c64::ZERO, c64::ONE, c32s splat_c32s add_c32s mul_e_c32s mul_add_e_c32s conj_c32s;
-    c128: c128::ZERO, c128::ONE, c64s splat_c64s add_c64s mul_e_c64s mul_add_e_c64s conj_c64s;
+    f32: 0.0, 1.0, f32s splat_f32s partial_load_f32s add_f32s mul_f32s mul_add_e_f32s;
+    f64: 0.0, 1.0, f64s splat_f64s partial_load_f64s add_f64s mul_f64s mul_add_e_f64s;
+    c64: c64::ZERO, c64::ONE, c32s splat_c32s partial_load_c32s add_c32s mul_e_c32s mul_add_e_c32s conj_c32s;
+    c128: c128::ZERO, c128::ONE, c64s splat_c64s partial_load_c64s add_c64s mul_e_c64s mul_add_e_c64s conj_c64s;
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, OnceLock};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
@@ -99,6 +99,14 @@ impl Team {
             0 | 1 => work(0, 0..tasks),
             threads => share(tasks, threads, tasks.div_ceil(threads * self.pieces), work),
         }
+    }
+
+    /// `work` on each of `items`, in their order.
+    pub fn map<T: Sync, R: Send + Sync>(self, items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+        let results = Vec::from_iter(items.iter().map(|_| OnceLock::new()));
+        Self { pieces: items.len(), ..self }
+            .split(items.len(), &|range| range.for_each(|i| _ = results[i].set(work(&items[i]))));
+        results.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 
     /// The cycles that it takes to start the threads and to wait for them.

@@ -8,7 +8,7 @@ use crate::cpu::call::Axis;
 use crate::types::Dims;
 use fastrand::Rng;
 
-pub(super) type Axes = SmallVec<[Axis; 6]>;
+pub(super) type Axes = SmallVec<[Axis; 8]>;
 
 /// The boxes of a loop nest. `S` is whatever a kernel prepares for a box of a given shape.
 pub(super) struct Tiles<S> {
@@ -168,16 +168,18 @@ pub(super) fn boxes(axes: &[Axis], blocks: &[usize]) -> usize {
 
 /// The axes of one box.
 pub(super) fn boxed(axes: &[Axis], blocks: &[usize]) -> Axes {
-    axes.iter().zip(blocks).map(|(axis, &extent)| Axis { extent, ..*axis }).collect()
+    let mut tile = Axes::from_slice(axes);
+    tile.iter_mut().zip(blocks).for_each(|(axis, block)| axis.extent = *block);
+    tile
 }
 
-/// The axes of about the first `count` indices.
-pub(super) fn leading(axes: &[Axis], mut count: usize) -> impl Iterator<Item = Axis> {
-    axes.iter().map_while(move |axis| {
-        let extent = axis.extent.min(count);
-        count = divide(count - 1, extent).0 + 1;
-        (extent > 1 || axis.extent == 1).then_some(Axis { extent, ..*axis })
-    })
+/// Cuts `axes` down to about their first `count` indices.
+pub(super) fn limit(axes: &mut [Axis], mut count: usize) -> &[Axis] {
+    for axis in &mut *axes {
+        axis.extent = axis.extent.min(count);
+        count = divide(count - 1, axis.extent).0 + 1;
+    }
+    axes
 }
 
 /// How many elements of `buffer` lie side by side in a box, in whichever order.
@@ -216,7 +218,7 @@ pub(super) fn sorted(axes: &[Axis], buffer: usize) -> Vec<Axis> {
 /// Enlarges `blocks`, first axes first, until a box has about `size` indices.
 pub(super) fn fill(axes: &[Axis], blocks: &mut [usize], size: usize) {
     for (i, axis) in axes.iter().enumerate() {
-        let others = blocks.iter().product::<usize>() / blocks[i];
+        let others = blocks[..i].iter().chain(&blocks[i + 1..]).product::<usize>();
         blocks[i] = blocks[i].max(even_block(axis, size / others));
         if blocks[i] < axis.extent {
             break;
@@ -226,6 +228,9 @@ pub(super) fn fill(axes: &[Axis], blocks: &mut [usize], size: usize) {
 
 /// About `wanted`, such that the last block is not much shorter. Contiguous blocks are whole cache lines.
 fn even_block(&Axis { extent, strides }: &Axis, wanted: usize) -> usize {
+    if wanted >= extent {
+        return extent;
+    }
     let block = extent.div_ceil((extent + wanted / 2).checked_div(wanted).unwrap_or(extent).max(1));
     if block >= 12 && strides.contains(&1) {
         block.next_multiple_of(if block >= 48 { 16 } else { 8 }).min(extent)

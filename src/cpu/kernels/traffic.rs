@@ -10,9 +10,9 @@ use super::tiles::{self, Axes};
 use crate::cpu::call::{Axis, LHS, OUT, RHS};
 
 /// Stalls for a line from the last cache, and on top for one from main memory.
-const LINE_STALL: [f64; 2] = [0.6, 1.5];
+const LINE_STALL: [f64; 2] = [0.7, 2.2];
 /// More stalls for a line that is read alone. In a longer run, the processor sees more of them coming.
-const SURPRISE: [f64; 2] = [0.8, 9.5];
+const SURPRISE: [f64; 2] = [0.9, 12.5];
 /// Stalls for each run of lines in a box that was fetched ahead.
 const FETCHED_RUN_STALL: [f64; 2] = [1.1, 5.6];
 /// Fetching a line, and what that costs on top when boxes crowd the second-level cache.
@@ -20,6 +20,8 @@ const FETCH: f64 = 2.4;
 const CROWDING: f64 = 1.6;
 /// A line from main memory, at one core's bandwidth.
 const TRANSFER: f64 = 9.5;
+/// A line of the result at the border between two threads' parts.
+const CONTEST: f64 = 30.0;
 const PER_BOX: f64 = 60.0;
 
 /// The most places that the processor can be reading at, and see what comes next in each.
@@ -79,7 +81,7 @@ impl Footprint {
 
 /// How many boxes there are, counting a short one as a fraction.
 pub(super) fn boxes(axes: &[Axis], blocks: &[usize]) -> f64 {
-    axes.iter().zip(blocks).map(|(axis, block)| axis.extent as f64 / *block as f64).product()
+    tiles::size(axes) as f64 / blocks.iter().product::<usize>() as f64
 }
 
 /// How many of the boxes differ in `buffer` from the one before.
@@ -108,10 +110,19 @@ impl Traffic {
                 .map(|cache| ((distance / cache as f64 - 0.5) / 1.5).clamp(0.0, 1.0))
         });
         let mut traffic = Self { stalls: PER_BOX * count, transfers: 0.0, fetches: [false; 3] };
+        let tile = tiles::boxed(axes, blocks);
+        // The threads divide the outermost loop between them.
+        let divided =
+            axes.iter().zip(blocks).rfind(|(axis, block)| axis.extent > **block && axis.strides[OUT] != 0);
+        if let Some((axis, block)) = divided.filter(|_| threads > 1) {
+            let part =
+                axis.strides[OUT] * (axis.extent / threads).next_multiple_of(*block).max(1) * element_size;
+            let lines = moves(axes, blocks, OUT) * Footprint::of(&tile, OUT, element_size).lines;
+            traffic.stalls += CONTEST * lines * (LINE as f64 / part as f64).min(1.0);
+        }
         if cold.iter().all(|cold| cold[0] == 0.0) {
             return traffic;
         }
-        let tile = tiles::boxed(axes, blocks);
         let own = buffers.map(|b| Footprint::of(&tile, b, element_size));
         let size = own.iter().map(|own| own.bytes()).sum::<f64>();
         let misses =

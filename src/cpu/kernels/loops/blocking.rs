@@ -22,11 +22,12 @@ const PER_CHUNK: f64 = 4.2;
 const PER_REST: f64 = 2.1;
 const PER_LINE: f64 = 8.6;
 const PER_STORE: f64 = 6.4;
+/// The same, where each result is a single term.
+const PER_PLAIN_STORE: f64 = 1.5;
 /// Starting a copy, and a vector of one that is as large as the second-level cache.
 const PER_COPY: f64 = 64.0;
 const CROWDING: f64 = 0.8;
 
-#[derive(Clone)]
 pub(in crate::cpu::kernels) struct Shape {
     /// In the order of the loops: the summed ones, then the open ones.
     pub(super) axes: Axes,
@@ -76,16 +77,21 @@ impl Shape {
             .map(move |(line, is_summed)| Self::guess(axes, &line, is_summed, arity, dtype, team, context))
     }
 
-    /// No shape for these loops takes fewer cycles.
+    /// Hardly any shape for these loops takes fewer cycles.
     pub fn least_cycles(axes: &[Axis], dtype: DType, team: Team) -> f64 {
-        tiles::size(axes) as f64 * PER_CHUNK * parts(dtype) / (VECTORS * lanes(dtype) * team.threads) as f64
+        1.3 * tiles::size(axes) as f64 * PER_CHUNK * parts(dtype)
+            / (VECTORS * lanes(dtype) * team.threads) as f64
     }
 
-    /// Resizes the boxes at random. False if they have become too large.
-    pub fn vary(&mut self, rng: &mut Rng) -> bool {
+    /// Resizes the boxes at random, and keeps that if it is quicker.
+    pub fn improve(&mut self, rng: &mut Rng) {
+        let old = self.blocks.clone();
         (0..rng.usize(1..=2)).for_each(|_| tiles::vary(&self.axes, &mut self.blocks, rng));
-        self.settle();
-        self.blocks.iter().product::<usize>() <= LARGEST_BOX
+        let fits = self.blocks.iter().product::<usize>() <= LARGEST_BOX;
+        match (fits && self.blocks != old).then(|| self.estimate()).filter(|new| new.0 < self.cycles) {
+            Some(new) => (self.cycles, self.fetches) = new,
+            None => self.blocks = old,
+        }
     }
 
     fn guess(
@@ -101,7 +107,7 @@ impl Shape {
         let swapped = arity == 2 && lacks(RHS) && !lacks(LHS);
         let factors = match arity {
             1 => Factors::Single,
-            _ if lacks(LHS) || lacks(RHS) => Factors::Scaled,
+            _ if !line_is_summed && (lacks(LHS) || lacks(RHS)) => Factors::Scaled,
             _ => Factors::Pair,
         };
         let bytes = [OUT, LHS, RHS].map(|b| dtype.size() * tiles::elements(all, b));
@@ -133,13 +139,13 @@ impl Shape {
             fetches,
             cycles,
         };
-        shape.settle();
+        (shape.cycles, shape.fetches) = shape.estimate();
         shape
     }
 
-    /// Brings everything that follows from the boxes up to date.
-    fn settle(&mut self) {
-        let (Self { axes, blocks, .. }, lanes) = (&*self, lanes(self.dtype));
+    /// The cycles, and which buffers to fetch ahead.
+    fn estimate(&self) -> (f64, [bool; 3]) {
+        let (Self { axes, blocks, .. }, lanes) = (self, lanes(self.dtype));
         let tile = tiles::boxed(axes, blocks);
         let line = self.line_of(&tile);
         // The indices of a box, beside the line, on the axes that are `wanted`.
@@ -161,6 +167,9 @@ impl Shape {
             lines * (PER_CHUNK * loads * chunks as f64 + PER_REST * parts(self.dtype) * rests as f64);
         computing += match self.line_is_summed {
             true => PER_LINE * lines + PER_STORE * points,
+            false if lines == points && chunks >= 4 => {
+                (PER_LINE + PER_STORE * (1 + rests) as f64 + PER_PLAIN_STORE * chunks as f64) * points
+            }
             false => (PER_LINE + PER_STORE * (chunks + rests) as f64) * points,
         };
         for b in [OUT, LHS, RHS].into_iter().filter(|b| self.is_copied(&line, *b)) {
@@ -182,16 +191,16 @@ impl Shape {
                 false if has_many_streams && tiles::span(&tile, b) < tiles::elements(&tile, b) => {
                     len.min(VECTORS * lanes)
                 }
-                false => tiles::span(&Axes::from_iter(tiles::leading(&order, 8 * len)), b),
+                false => tiles::span(tiles::limit(&mut order, 8 * len), b),
             }
         });
-        self.cycles = traffic.elapsed(
+        let cycles = traffic.elapsed(
             computing,
             self.team,
             tiles::boxes(open, open_blocks),
             traffic::boxes(open, open_blocks),
         );
-        self.fetches = traffic.fetches;
+        (cycles, traffic.fetches)
     }
 
     /// The line's axes in the box `tile`.

@@ -42,17 +42,16 @@ pub(super) const fn chunk<S: Simd, T: Scalar>() -> usize {
     VECTORS * lanes::<S, T>()
 }
 
-/// Expands `body` for each kind of factors, which is a constant there.
+/// Expands `body` for each of these kinds of factors, which is a constant there.
 macro_rules! with_factors {
-    ($lines:expr, |$own:ident| $body:expr) => {
-        with_factors!($lines, $own, $body, Single Scaled Pair)
-    };
-    ($lines:expr, $own:ident, $body:expr, $($kind:ident)*) => {
+    ($lines:expr, $($kind:ident)*, |$own:ident| $body:expr) => {
         match $lines.factors {
             $(Factors::$kind => {
                 let $own = Lines { factors: Factors::$kind, ..$lines };
                 $body
             })*
+            #[allow(unreachable_patterns)]
+            _ => unreachable!("no shape has such factors here"),
         }
     };
 }
@@ -70,10 +69,24 @@ impl Lines<'_> {
         points: &[[usize; 3]],
         ahead: &mut Ahead<T>,
     ) {
-        with_factors!(self, |lines| for point in points {
+        let is_plain = operands.alpha == T::ONE && !operands.accumulate && operands.conj == [false; 2];
+        with_factors!(self, Single Scaled Pair, |lines| for point in points {
             let (here, mut i) = (operands.offset(*point), 0);
             // SAFETY: passed on from the caller.
             unsafe {
+                // Most lines are stored as they are, and many are single terms. This loop has no other case in it.
+                if let ([step], true) = (lines.steps, is_plain && lines.len >= 2 * chunk::<S, T>()) {
+                    let (here, single) = (
+                        Operands { alpha: T::ONE, accumulate: false, conj: [false; 2], ..here.offset(*step) },
+                        Lines { steps: &[[0; 3]], ..lines },
+                    );
+                    // The second vector steps back, so that the rest are aligned.
+                    i = single.store_vectors::<S, T, 1>(simd, &here, 0) - here.out.addr() / size_of::<T>() % lanes::<S, T>();
+                    while i + chunk::<S, T>() <= lines.len {
+                        ahead.fetch();
+                        i += single.store_vectors::<S, T, VECTORS>(simd, &here, i);
+                    }
+                }
                 while i + chunk::<S, T>() <= lines.len {
                     ahead.fetch();
                     i += lines.store_vectors::<S, T, VECTORS>(simd, &here, i);
@@ -96,7 +109,7 @@ impl Lines<'_> {
         })
     }
 
-    /// Gives `take` the number of each point, and its sum over the line and the steps.
+    /// Gives `take` the number of each point, and its sum over the line and the steps. The factors are not scaled.
     ///
     /// # Safety
     /// As for [`Lines::store`].
@@ -109,34 +122,62 @@ impl Lines<'_> {
         ahead: &mut Ahead<T>,
         mut take: impl FnMut(usize, T),
     ) {
-        with_factors!(self, |lines| for (number, point) in points.iter().enumerate() {
-            let here = operands.offset(*point);
-            let (mut sums, mut vector, mut scalar) =
-                (zeros::<S, T, VECTORS>(simd), zeros::<S, T, 1>(simd), zeros::<_, T, 1>(pulp::Scalar::new()));
-            for step in lines.steps {
-                let mut i = 0;
-                // SAFETY: passed on from the caller.
-                unsafe {
-                    while i + chunk::<S, T>() <= lines.len {
-                        ahead.fetch();
-                        i += lines.add_terms(simd, &here, step, i, &mut sums);
-                    }
-                    if i < lines.len {
-                        ahead.fetch();
-                    }
-                    while i + lanes::<S, T>() <= lines.len {
-                        i += lines.add_terms(simd, &here, step, i, &mut vector);
-                    }
-                    while i < lines.len {
-                        i += lines.add_terms(pulp::Scalar::new(), &here, step, i, &mut scalar);
+        // Short lines are summed several at a time, so that their additions overlap.
+        let together = if self.len < 4 * chunk::<S, T>() { points.len() / VECTORS * VECTORS } else { 0 };
+        // SAFETY: passed on from the caller.
+        with_factors!(self, Single Pair, |lines| unsafe {
+            for (number, some) in points[..together].as_chunks().0.iter().enumerate() {
+                let sums = lines.sums::<S, T, VECTORS, 1>(simd, &operands, some, ahead);
+                (0..VECTORS).for_each(|i| take(number * VECTORS + i, sums[i]));
+            }
+            for (number, point) in points.iter().enumerate().skip(together) {
+                take(number, lines.sums::<S, T, 1, VECTORS>(simd, &operands, &[*point], ahead)[0]);
+            }
+        })
+    }
+
+    /// The sums at `P` points, each gathered in `N` vectors.
+    #[inline(always)]
+    unsafe fn sums<S: Simd, T: Scalar, const P: usize, const N: usize>(
+        self,
+        simd: S,
+        operands: &Operands<T>,
+        points: &[[usize; 3]; P],
+        ahead: &mut Ahead<T>,
+    ) -> [T; P] {
+        let (mut sums, width) = ([zeros::<S, T, N>(simd); P], N * lanes::<S, T>());
+        let rest = self.len % width;
+        for step in self.steps {
+            // SAFETY: passed on from the caller.
+            unsafe {
+                for i in (0..self.len / width).map(|number| number * width) {
+                    ahead.fetch();
+                    for p in 0..P {
+                        self.add_terms(simd, &operands.offset(points[p]), step, i, &mut sums[p], usize::MAX);
                     }
                 }
+                for p in 0..P {
+                    self.add_terms(
+                        simd,
+                        &operands.offset(points[p]),
+                        step,
+                        self.len - rest,
+                        &mut sums[p],
+                        rest,
+                    );
+                }
             }
-            let [a, b, c, d] = sums;
-            let all = [T::add(simd, T::add(simd, T::add(simd, a, b), T::add(simd, c, d)), vector[0])];
-            let parts = bytemuck::cast_slice::<_, T>(&all).iter().chain(bytemuck::cast_slice(&scalar));
-            take(number, parts.copied().reduce(T::plus).unwrap_or(T::ZERO));
-        })
+        }
+        let mut totals = [T::ZERO; P];
+        for p in 0..P {
+            for n in 1..N {
+                sums[p][0] = T::add(simd, sums[p][0], sums[p][n]);
+            }
+            let vector = [sums[p][0]];
+            totals[p] =
+                bytemuck::cast_slice::<_, T>(&vector).iter().copied().reduce(T::plus).unwrap_or(T::ZERO);
+        }
+        totals
     }
 
     /// Computes `N` vectors of the result from element `i` on, and returns their length.
@@ -151,7 +192,7 @@ impl Lines<'_> {
         // SAFETY: passed on from the caller.
         unsafe {
             for step in self.steps {
-                self.add_terms(simd, here, step, i, &mut sums);
+                self.add_terms(simd, here, step, i, &mut sums, usize::MAX);
             }
             let out = here.out.add(i).cast::<T::Vector<S>>();
             if here.alpha != T::ONE {
@@ -165,7 +206,7 @@ impl Lines<'_> {
         N * lanes::<S, T>()
     }
 
-    /// Adds to `sums` the terms of `step` from element `i` on, and returns how many elements those are.
+    /// Adds to `sums` the terms of `step` from element `i` on, but no more than `most`.
     #[inline(always)]
     unsafe fn add_terms<S: Simd, T: Scalar, const N: usize>(
         self,
@@ -174,28 +215,43 @@ impl Lines<'_> {
         step: &[usize; 3],
         i: usize,
         sums: &mut [T::Vector<S>; N],
-    ) -> usize {
-        // SAFETY: passed on from the caller.
-        unsafe {
-            for (n, sum) in sums.iter_mut().enumerate() {
+        most: usize,
+    ) {
+        for (n, sum) in sums.iter_mut().enumerate() {
+            let first = n * lanes::<S, T>();
+            if first >= most {
+                break;
+            }
+            // SAFETY: passed on from the caller.
+            unsafe {
                 let x = match self.factors {
                     Factors::Scaled => T::splat(simd, (*here.lhs.add(step[LHS])).conj_if(here.conj[0])),
-                    _ => load(simd, here.lhs.add(step[LHS] + i), n, here.conj[0]),
+                    _ => load(simd, here.lhs.add(step[LHS] + i + first), most - first, here.conj[0]),
                 };
                 *sum = match self.factors {
                     Factors::Single => T::add(simd, x, *sum),
-                    _ => T::mul_add(simd, x, load(simd, here.rhs.add(step[RHS] + i), n, here.conj[1]), *sum),
+                    _ => T::mul_add(
+                        simd,
+                        x,
+                        load(simd, here.rhs.add(step[RHS] + i + first), most - first, here.conj[1]),
+                        *sum,
+                    ),
                 };
             }
         }
-        N * lanes::<S, T>()
     }
 }
 
+/// A vector from `from` on, with zeros after the first `most` elements.
 #[inline(always)]
-unsafe fn load<S: Simd, T: Scalar>(simd: S, line: *const T, n: usize, conj: bool) -> T::Vector<S> {
-    // SAFETY: the caller vouches for `n + 1` vectors.
-    let vector = unsafe { line.cast::<T::Vector<S>>().add(n).read_unaligned() };
+unsafe fn load<S: Simd, T: Scalar>(simd: S, from: *const T, most: usize, conj: bool) -> T::Vector<S> {
+    // SAFETY: the caller vouches for the elements.
+    let vector = unsafe {
+        match most < lanes::<S, T>() {
+            true => T::load_part(simd, std::slice::from_raw_parts(from, most)),
+            false => from.cast::<T::Vector<S>>().read_unaligned(),
+        }
+    };
     if conj { T::conj_vector(simd, vector) } else { vector }
 }
 

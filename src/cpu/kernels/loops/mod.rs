@@ -13,7 +13,7 @@ use pulp::{Simd, WithSimd};
 
 pub(super) use self::blocking::Shape;
 use self::lines::{Factors, Lines};
-use super::ahead::Ahead;
+use super::ahead::{self, Ahead};
 use super::copy::Copy;
 use super::machine::LINE;
 use super::scalar::Scalar;
@@ -53,10 +53,7 @@ impl Loops {
         let mut scratch = [0; 3];
         let boxes = Tiles::new(&shape.axes, &shape.blocks, |tile| Tile::new(tile, &shape, &mut scratch));
         let summed = shape.axes.iter().take_while(|axis| axis.strides[OUT] == 0).count();
-        let lines = [OUT, LHS, RHS].map(|b| match shape.fetches[b] {
-            true => tiles::lines(&tiles::boxed(&shape.axes, &shape.blocks), b, LINE / shape.dtype.size()),
-            false => Vec::new(),
-        });
+        let lines = ahead::lines(&shape.axes, &shape.blocks, shape.dtype.size(), shape.fetches);
         let terms = tiles::boxes(&shape.axes[..summed], &shape.blocks);
         let Shape { line_is_summed, factors, swapped, team, .. } = shape;
         Self { boxes, terms, line_is_summed, factors, swapped, scratch, lines, team }
@@ -122,7 +119,7 @@ impl<T: Scalar> WithSimd for Tasks<'_, T> {
             let (here, is_first, is_last) = (operands.offset(at), term == 0, term + 1 == loops.terms);
             let mut ahead = Ahead::new(&loops.lines, operands, at, || {
                 let lines = tile.points.len() * if loops.line_is_summed { tile.steps.len() } else { 1 };
-                (boxes.upcoming(), lines * tile.len.div_ceil(lines::chunk::<S, T>()))
+                (boxes.upcoming(), lines * (tile.len / lines::chunk::<S, T>()).max(1))
             });
             let mut own = Operands { accumulate: here.accumulate || !is_first, ..here };
             // SAFETY: see `Tasks`. A box is part of the loops, and the scratch has room for the largest.

@@ -4,11 +4,14 @@ use std::ops::Range;
 
 use pulp::Simd;
 
-use super::Shape;
+use super::blocking::{DEPTH, Shape};
 use super::micro::sizes;
 use crate::cpu::call::{Axis, OUT, RHS};
 use crate::cpu::kernels::scalar::Scalar;
 use crate::cpu::kernels::{copy, tiles};
+
+/// So many steps are packed at a time. They use whole lines, whether the operand is contiguous in steps or in columns.
+const STEPS: usize = 16;
 
 pub(super) struct Columns {
     pub vectors: Vec<Vector>,
@@ -32,37 +35,47 @@ pub(super) struct Vector {
     is_loaded_whole: bool,
 }
 
+/// For each block of [`STEPS`], a bit for every step from which four lie side by side in the columns' operand.
+pub(super) fn fours(steps: &[[usize; 2]]) -> Vec<u16> {
+    let bit =
+        |(k, four): (usize, &[[usize; 2]])| u16::from((1..4).all(|i| four[i][1] == four[0][1] + i)) << k;
+    steps.chunks(STEPS).map(|some| some.windows(4).enumerate().map(bit).sum()).collect()
+}
+
 impl Columns {
     pub fn new(tile: &[Axis], shape: &Shape) -> Self {
         let (&Shape { lanes, width, .. }, offsets) = (shape, tiles::offsets(tile));
-        let (run, count) = (tiles::size(&tile[..shape.run_axes]), offsets.len() / lanes + 1);
+        let (run, count) = (tiles::size(&tile[..shape.choices.run_axes]), offsets.len() / lanes + 1);
         let [mut targets, mut sources] = [(); 2].map(|()| Vec::with_capacity(count * lanes));
         let mut vectors = Vec::with_capacity(count);
         for run in offsets.chunks(run) {
             for first in (0..run.len()).step_by(lanes) {
                 let start = first.min(run.len().saturating_sub(lanes));
                 let own = (first - start) as u8..lanes.min(run.len() - start) as u8;
-                // Lanes past the end repeat the last column, and are never stored.
-                let columns = (start..start + lanes).map(|column| run[column.min(run.len() - 1)]);
-                targets.extend(columns.clone().map(|at| at[OUT]));
-                sources.extend(columns.clone().map(|at| at[RHS]));
-                let [out, _, operand] = run[start];
-                let follow = |b: usize| columns.clone().enumerate().all(|(i, at)| at[b] == run[start][b] + i);
+                let (columns, first_lane) = (&run[start..][..own.end.into()], targets.len());
+                let ([out, _, operand], last) = (columns[0], columns[columns.len() - 1]);
+                for (offsets, b) in [(&mut targets, OUT), (&mut sources, RHS)] {
+                    offsets.extend(columns.iter().map(|at| at[b]));
+                    // Lanes past the end repeat the last column, and are never stored.
+                    offsets.resize(first_lane + lanes, last[b]);
+                }
+                let follow =
+                    |offsets: &[usize]| offsets[first_lane..].windows(2).all(|pair| pair[0] + 1 == pair[1]);
                 vectors.push(Vector {
                     out,
                     operand,
                     own,
-                    is_stored_whole: follow(OUT),
-                    is_loaded_whole: follow(RHS),
+                    is_stored_whole: follow(&targets),
+                    is_loaded_whole: follow(&sources),
                 });
             }
         }
-        let is_packed = shape.packs_columns || vectors.iter().any(|vector| !vector.is_loaded_whole);
+        let is_packed = shape.choices.packs_columns || vectors.iter().any(|vector| !vector.is_loaded_whole);
         let mut columns =
             Self { vectors, targets, sources, is_packed, singles: Vec::new(), fours: Vec::new() };
         if is_packed {
             columns.pair_up(lanes);
-            let panel = width * shape.groups[3].block_size();
+            let panel = width * shape.group(DEPTH).block_size();
             for (v, vector) in columns.vectors.iter_mut().enumerate() {
                 vector.operand = (v / width * panel + v % width) * lanes;
             }
@@ -74,7 +87,7 @@ impl Columns {
     fn pair_up(&mut self, lanes: usize) {
         let sources = |v: usize| &self.sources[v * lanes..][..lanes];
         let mut order = Vec::from_iter(0..self.vectors.len());
-        order.sort_by_key(|v| sources(*v)[0]);
+        order.sort_unstable_by_key(|v| sources(*v)[0]);
         let is_next = |a: usize, b: usize| sources(a).iter().zip(sources(b)).all(|(a, b)| a + 1 == *b);
         for neighbours in order.chunk_by(|a, b| lanes >= 4 && is_next(*a, *b)) {
             let (fours, rest) = neighbours.as_chunks();
@@ -86,11 +99,15 @@ impl Columns {
     /// Copies the box so that each panel's vectors follow each other, step by step.
     ///
     /// # Safety
-    /// `from` has the box at each of `steps`, and `to` has room for whole panels of the deepest box.
+    /// `from` has the box at each of `steps`, `fours` are their [`fours`], and `to` has room for whole panels of the deepest box.
     #[inline(always)]
-    pub unsafe fn pack<S: Simd, T: Scalar>(&self, from: *const T, steps: &[[usize; 2]], to: *mut T) {
-        /// So many steps at a time use whole lines of the source, whether it is contiguous in steps or in columns.
-        const STEPS: usize = 16;
+    pub unsafe fn pack<S: Simd, T: Scalar>(
+        &self,
+        from: *const T,
+        steps: &[[usize; 2]],
+        fours: &[u16],
+        to: *mut T,
+    ) {
         let (lanes, width) = sizes::<S, T>();
         let pitch = lanes * width;
         // SAFETY: passed on from the caller; `singles` and `fours` are numbers of vectors.
@@ -102,8 +119,7 @@ impl Columns {
                     copy::transpose(from.add(step[1]), sources(four[0]), targets);
                 }
             }
-            for (block, some) in steps.chunks(STEPS).enumerate() {
-                let is_run = some.windows(2).all(|pair| pair[1][1] == pair[0][1] + 1);
+            for (block, (some, starts)) in steps.chunks(STEPS).zip(fours).enumerate() {
                 for &v in &self.singles {
                     let (vector, mut offsets) = (self.vectors.get_unchecked(v), [0; 16]);
                     let to = to.add(vector.operand + block * STEPS * pitch);
@@ -115,17 +131,15 @@ impl Columns {
                         continue;
                     }
                     let mut k = 0;
-                    while k < some.len() {
-                        let follow =
-                            |four: &[[usize; 2]]| is_run || (1..4).all(|i| four[i][1] == four[0][1] + i);
-                        if lanes >= 4 && some.get(k..k + 4).is_some_and(follow) {
+                    while let Some(step) = some.get(k) {
+                        if lanes >= 4 && starts >> k & 1 == 1 {
                             let targets = [0, 1, 2, 3].map(|i| to.add((k + i) * pitch));
-                            copy::transpose(from.add(some[k][1]), &offsets[..lanes], targets);
+                            copy::transpose(from.add(step[1]), &offsets[..lanes], targets);
                             k += 4;
                         } else {
-                            for (lane, at) in offsets[..lanes].iter().enumerate() {
-                                *to.add(k * pitch + lane) = *from.add(some[k][1] + at);
-                            }
+                            (0..lanes).for_each(|lane| {
+                                *to.add(k * pitch + lane) = *from.add(step[1] + offsets[lane])
+                            });
                             k += 1;
                         }
                     }

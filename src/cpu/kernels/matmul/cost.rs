@@ -1,13 +1,12 @@
 //! Given the boxes of a matrix product, decides what is packed and estimates the cycles.
 
-use super::Shape;
-use super::micro::ROWS;
+use super::blocking::{BATCH, COLUMNS, DEPTH, ROWS, Shape};
+use super::micro::PANEL_ROWS;
 use crate::cpu::call::{Axis, LHS, OUT, RHS};
 use crate::cpu::kernels::copy;
 use crate::cpu::kernels::machine::SECOND_CACHE;
-use crate::cpu::kernels::tiles::{self, Axes};
+use crate::cpu::kernels::tiles;
 use crate::cpu::kernels::traffic::{Footprint, STREAMS, Traffic};
-use crate::types::Dims;
 
 const PER_TILE: f64 = 13.5;
 const PER_PANEL: f64 = 37.0;
@@ -33,12 +32,26 @@ const RELOAD_LINE: [f64; 2] = [0.9, 1.3];
 /// A vector of packed columns that are too many for the second-level cache.
 const OVERFLOW: f64 = 0.2;
 
+/// What follows from the boxes.
+#[derive(Clone, Copy, Default)]
+pub(in crate::cpu::kernels) struct Choices {
+    pub packs_rows: bool,
+    pub packs_columns: bool,
+    /// No vector reaches from one run of this many axes of the columns into the next.
+    pub run_axes: usize,
+    /// How many tasks share the column boxes of one row box.
+    pub column_parts: usize,
+    /// For each buffer, whether its next box is fetched ahead.
+    pub fetches: [bool; 3],
+    pub cycles: f64,
+}
+
 /// The numbers that the estimates share.
-struct Counts {
-    /// The axes of a box: batch, rows, columns and depth.
-    tile: [Axes; 4],
-    /// The axes of a panel of rows.
-    panel: Axes,
+struct Counts<'a> {
+    /// The axes of a box. Then, without the batch: with one panel of rows, and with one tile of columns as well.
+    whole: &'a [Axis],
+    panel: &'a [Axis],
+    tile: &'a [Axis],
     /// The indices in each group, and the boxes.
     sizes: [f64; 4],
     boxes: [f64; 4],
@@ -47,76 +60,86 @@ struct Counts {
     panels: f64,
 }
 
+/// The estimate for one way of cutting the columns into vectors.
+struct Multiplying {
+    run_axes: usize,
+    packs_columns: bool,
+    tiles: f64,
+    cycles: f64,
+}
+
 impl Shape {
-    /// Brings everything that follows from the boxes up to date.
-    pub(super) fn settle(&mut self) {
-        let [batch, rows, columns, depth] = &self.groups;
-        let tile = self.groups.each_ref().map(|group| tiles::boxed(&group.axes, &group.blocks));
-        let sizes = self.groups.each_ref().map(|group| tiles::size(&group.axes) as f64);
-        let boxes = self.groups.each_ref().map(|group| group.boxes() as f64);
-        let real_rows = rows.block_size() * self.parts;
-        let per_box = real_rows.div_ceil(ROWS) as f64;
-        let panels = sizes[0] * rows.full_boxes() * per_box * boxes[2] * boxes[3];
-        let panel = tiles::leading(&tile[1], rows.block_size().div_ceil(per_box as usize)).collect();
-        let counts = Counts { tile, panel, sizes, boxes, height: real_rows as f64 / per_box, panels };
-
-        let runs = [OUT, RHS].map(|b| tiles::run(&counts.tile[2], b));
-        let ends_a_run = |count: &usize| {
-            let run = tiles::size(&counts.tile[2][..*count]);
-            *count == columns.axes.len()
-                || run > self.lanes && !run.is_multiple_of(self.lanes) && runs.contains(&run)
+    pub(super) fn choose(&self) -> Choices {
+        let ([columns, depth, rows, batch], threads) = (self.groups(), self.team.threads);
+        let per_box = (rows.block_size() * self.parts).div_ceil(PANEL_ROWS);
+        let whole = tiles::boxed(&self.axes, &self.blocks);
+        let mut panel = tiles::Axes::from_slice(&whole[..self.range(BATCH).start]);
+        tiles::limit(&mut panel[self.range(ROWS)], rows.block_size().div_ceil(per_box));
+        let mut tile = tiles::Axes::from_slice(&panel);
+        tiles::limit(&mut tile[self.range(COLUMNS)], self.width * self.lanes);
+        let (sizes, boxes) =
+            (self.groups().map(|group| group.size() as f64), self.groups().map(|group| group.boxes()));
+        let counts = Counts {
+            whole: &whole,
+            panel: &panel,
+            tile: &tile,
+            sizes,
+            boxes: boxes.map(|boxes| boxes as f64),
+            height: (rows.block_size() * self.parts) as f64 / per_box as f64,
+            panels: sizes[BATCH] * rows.full_boxes() * (per_box * boxes[COLUMNS] * boxes[DEPTH]) as f64,
         };
-        let cuts = (0..=columns.axes.len()).rev().filter(ends_a_run);
-        let ((computing, tiles, packs_columns), run_axes) = (cuts
-            .map(|count| (self.multiplying(&counts, runs, count), count)))
-        .min_by(|a, b| a.0.0.total_cmp(&b.0.0))
-        .expect("all axes together are a run");
+        let Multiplying { run_axes, packs_columns, tiles, cycles } = self.best_multiplying(&counts);
 
-        let threads = self.team.threads;
-        let is_even = batch.shares_evenly(1, threads) || rows.shares_evenly(batch.boxes(), threads);
-        let parts = |most: usize| if is_even { 1 } else { columns.boxes().min(most) };
+        let is_even = batch.shares_evenly(1, threads) || rows.shares_evenly(boxes[BATCH], threads);
+        let parts = |most: usize| if is_even { 1 } else { boxes[COLUMNS].min(most) };
+        let copying =
+            copy::cycles_each(tiles::run(&whole[self.range(DEPTH)], LHS), depth.block_size(), self.lanes);
         // Each part packs the rows again.
-        let (packing, reloading) =
-            (self.packing_rows(&counts) * parts(threads) as f64, self.reloading_rows(&counts, tiles));
-        let column_parts = parts(if packing < reloading { threads } else { 8 * threads });
+        let packing = sizes[BATCH] * sizes[ROWS] * sizes[DEPTH] * copying * parts(threads) as f64;
+        let (lines, per_line) = self.reloading(&panel, LHS, RELOAD_LINE);
+        let in_place = lines * (LOAD_LINE * counts.panels + per_line * tiles);
+        let packs_rows = packing < in_place;
+        let column_parts = parts(if packs_rows { threads } else { 8 * threads });
 
-        let nest = [columns, depth, rows, batch];
-        let axes = Axes::from_iter(nest.iter().flat_map(|group| group.axes.iter().copied()));
-        let blocks = Dims::from_iter(nest.iter().flat_map(|group| group.blocks.iter().copied()));
-        let traffic = Traffic::of(&axes, &blocks, self.element_size, self.context, |b| {
-            let Counts { tile: [batch, rows, columns, depth], panel, .. } = &counts;
-            let axes = match b {
-                OUT => join(panel, columns),
-                LHS if packing < reloading => join(&join(batch, rows), depth),
-                LHS => join(panel, depth),
-                _ if packs_columns || tiles::size(depth) <= STREAMS => join(columns, depth),
-                _ => tiles::leading(columns, self.width * self.lanes).chain(depth.iter().copied()).collect(),
-            };
-            tiles::span(&axes, b)
+        let traffic = Traffic::of(&self.axes, &self.blocks, self.element_size, self.context, |b| match b {
+            LHS if packs_rows => tiles::span(&whole, b),
+            RHS if !packs_columns && depth.block_size() > STREAMS => tiles::span(&tile, b),
+            _ => tiles::span(&panel, b),
         });
         let full_parts = if column_parts == 1 {
             1.0
         } else {
-            columns.full_boxes() / columns.boxes().div_ceil(column_parts) as f64
+            columns.full_boxes() / boxes[COLUMNS].div_ceil(column_parts) as f64
         };
-        self.cycles = traffic.elapsed(
-            computing + packing.min(reloading),
+        let cycles = traffic.elapsed(
+            cycles + packing.min(in_place),
             self.team,
-            batch.boxes() * rows.boxes() * column_parts,
+            boxes[BATCH] * boxes[ROWS] * column_parts,
             batch.full_boxes() * rows.full_boxes() * full_parts,
         );
-        (self.packs_rows, self.packs_columns) = (packing < reloading, packs_columns);
-        (self.run_axes, self.column_parts, self.fetches) = (run_axes, column_parts, traffic.fetches);
+        Choices { packs_rows, packs_columns, run_axes, column_parts, fetches: traffic.fetches, cycles }
     }
 
-    /// The cycles, the tiles, and whether to pack the columns, if those are cut into runs of `run_axes` axes.
+    /// Vectors may run through all the columns of a box, or start anew where the result or the operand has a gap.
+    fn best_multiplying(&self, counts: &Counts) -> Multiplying {
+        let columns = &counts.whole[self.range(COLUMNS)];
+        let runs = [tiles::run(columns, OUT), tiles::run(columns, RHS)];
+        let mut best = self.multiplying(counts, runs, columns.len());
+        for count in 1..columns.len() {
+            let run = tiles::size(&columns[..count]);
+            if run > self.lanes && !run.is_multiple_of(self.lanes) && runs.contains(&run) {
+                best = std::cmp::min_by(best, self.multiplying(counts, runs, count), |a, b| {
+                    a.cycles.total_cmp(&b.cycles)
+                });
+            }
+        }
+        best
+    }
+
     /// `runs` are the columns that lie side by side in the result and in the operand.
-    fn multiplying(&self, counts: &Counts, runs: [usize; 2], run_axes: usize) -> (f64, f64, bool) {
-        let (
-            Counts { tile: [batch, _, columns, depth], sizes: [b, m, n, k], panel, boxes, height, panels },
-            lanes,
-        ) = (counts, self.lanes as f64);
-        let (run, per_box) = (tiles::size(&columns[..run_axes]), tiles::size(columns));
+    fn multiplying(&self, counts: &Counts, runs: [usize; 2], run_axes: usize) -> Multiplying {
+        let (&Counts { sizes: [n, k, m, b], boxes, height, panels, .. }, lanes) = (counts, self.lanes as f64);
+        let (run, per_box) = (tiles::size(&counts.whole[..run_axes]), self.group(COLUMNS).block_size());
         let vectors = per_box / run * run.div_ceil(self.lanes);
         let padding = vectors as f64 * lanes / per_box as f64;
         let [scatters, gathers] = runs.map(|own| {
@@ -124,43 +147,34 @@ impl Shape {
             if is_whole { 0.0 } else { (lanes / own as f64).min(1.0) }
         });
         let width = vectors as f64 / vectors.div_ceil(self.width) as f64;
-        let tiles = panels * n * padding / lanes / boxes[2] / width;
-        let (steps, sums) = (tiles * k / boxes[3], height * width);
+        let tiles = panels * n * padding / lanes / boxes[COLUMNS] / width;
+        let (steps, sums, results) = (tiles * k / boxes[DEPTH], height * width, b * m * n * boxes[DEPTH]);
         let thinness = if sums < 5.0 * self.width as f64 { THIN_STEP } else { 0.0 };
-        let results = b * m * n * boxes[3];
-        let scattering = if scatters == 0.0 {
-            0.0
-        } else {
-            let tile = Axes::from_iter(tiles::leading(columns, self.width * self.lanes));
-            let each = SCATTER + self.reloading(&join(panel, &tile), OUT, [SCATTER_MISS, 0.0]).1;
-            (2.0 * scatters).min(1.0) * (each * results + SCATTER_LANE * tiles * width * lanes)
-        };
-        let arithmetic = steps * ((sums / 2.0).max(LATENCY) + thinness)
+        let mut cycles = steps * ((sums / 2.0).max(LATENCY) + thinness)
             + PER_TILE * tiles
             + PER_PANEL * panels
-            + STORE_VECTOR * results / lanes
-            + scattering;
+            + STORE_VECTOR * results / lanes;
+        if scatters > 0.0 {
+            let each = SCATTER + self.reloading(counts.tile, OUT, [SCATTER_MISS, 0.0]).1;
+            cycles += (2.0 * scatters).min(1.0) * (each * results + SCATTER_LANE * tiles * width * lanes);
+        }
 
-        let (loads, (lines, per_load)) =
-            (steps * width, self.reloading(&join(columns, depth), RHS, RELOAD_VECTOR));
-        let repeats = if boxes[2] * boxes[3] == 1.0 && tiles::size(batch) == 1 { 1.0 } else { boxes[1] };
-        let packed_bytes = vectors * self.lanes * self.element_size * tiles::size(depth);
-        let per_element = (PACK_VECTOR + PACK_START / (k / boxes[3]).min(16.0)) / lanes + GATHER * gathers;
-        let packing = b * repeats * (k * n * padding * per_element + LOAD_LINE * lines * boxes[2] * boxes[3])
+        let (loads, (lines, per_load)) = (steps * width, self.reloading(counts.panel, RHS, RELOAD_VECTOR));
+        let is_packed_once = boxes[COLUMNS] * boxes[DEPTH] == 1.0 && self.group(BATCH).block_size() == 1;
+        let repeats = b * if is_packed_once { 1.0 } else { boxes[ROWS] };
+        let packed_bytes = vectors * self.lanes * self.element_size * self.group(DEPTH).block_size();
+        let per_element =
+            (PACK_VECTOR + PACK_START / (k / boxes[DEPTH]).min(16.0)) / lanes + GATHER * gathers;
+        let packing = repeats
+            * (k * n * padding * per_element + LOAD_LINE * lines * boxes[COLUMNS] * boxes[DEPTH])
             + OVERFLOW * loads * (packed_bytes as f64 / SECOND_CACHE as f64 - 0.5).clamp(0.0, 1.0);
-        let in_place = loads * per_load;
-        let packs = gathers > 0.0 || packing < in_place;
-        (arithmetic + if packs { packing } else { in_place }, tiles, packs)
-    }
-
-    fn packing_rows(&self, Counts { tile: [.., depth], sizes: [b, m, _, k], .. }: &Counts) -> f64 {
-        b * m * k * copy::cycles_each(tiles::run(depth, LHS), tiles::size(depth), self.lanes)
-    }
-
-    /// What it costs to read the rows in place.
-    fn reloading_rows(&self, Counts { tile: [.., depth], panel, panels, .. }: &Counts, tiles: f64) -> f64 {
-        let (lines, per_line) = self.reloading(&join(panel, depth), LHS, RELOAD_LINE);
-        lines * (LOAD_LINE * panels + per_line * tiles)
+        let packs_columns = gathers > 0.0 || packing < loads * per_load;
+        Multiplying {
+            run_axes,
+            packs_columns,
+            tiles,
+            cycles: cycles + if packs_columns { packing } else { loads * per_load },
+        }
     }
 
     /// The lines that `tile` has in `buffer`, and `weights` times the shares of them that the caches lose.
@@ -169,8 +183,4 @@ impl Shape {
         let losses = footprint.losses(tile, buffer, self.element_size);
         (footprint.lines, losses[0] * weights[0] + losses[1] * weights[1])
     }
-}
-
-fn join(first: &[Axis], second: &[Axis]) -> Axes {
-    first.iter().chain(second).copied().collect()
 }

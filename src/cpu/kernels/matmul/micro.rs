@@ -17,7 +17,7 @@ use crate::cpu::kernels::machine::{self, LINE};
 use crate::cpu::kernels::scalar::Scalar;
 
 /// Real rows in one panel. With 2 vectors of columns that fills 16 registers, and with 4 it fills 32.
-pub(super) const ROWS: usize = 6;
+pub(super) const PANEL_ROWS: usize = 6;
 /// Many lines at once would fill the processor's queue and stall it, so a deep tile fetches several times.
 pub(super) const STEPS_PER_FETCH: usize = 32;
 
@@ -70,7 +70,7 @@ impl<T: Scalar> Panels<'_, T> {
     #[inline(always)]
     pub unsafe fn run<S: Simd, R: Real>(&self, simd: S, mut rows: &[[usize; 3]], ahead: &mut Ahead<T>) {
         let parts = size_of::<T>() / size_of::<R>();
-        let most = ROWS / parts;
+        let most = PANEL_ROWS / parts;
         while !rows.is_empty() {
             // Two middling panels are quicker than a full one and a thin one.
             let count = if (most + 1..2 * most - 1).contains(&rows.len()) {

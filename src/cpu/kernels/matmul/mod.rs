@@ -15,8 +15,9 @@ use pulp::{Simd, WithSimd};
 
 pub(super) use self::blocking::Shape;
 use self::columns::Columns;
+use self::cost::Choices;
 use self::micro::{Panels, Real, STEPS_PER_FETCH};
-use super::ahead::Ahead;
+use super::ahead::{self, Ahead};
 use super::copy::Copy;
 use super::machine::LINE;
 use super::scalar::Scalar;
@@ -52,6 +53,7 @@ struct Points {
 struct Depth {
     /// For each step, the offset in the rows and in the columns: for columns in place, and for packed ones.
     steps: [Vec<[usize; 2]>; 2],
+    fours: Vec<u16>,
     shape: usize,
 }
 
@@ -76,49 +78,45 @@ struct Located<'a> {
 
 impl Matmul {
     pub fn new(shape: Shape) -> Self {
-        let Shape { groups: [batch, rows, columns, depth], lanes, width, element_size, packs_rows, .. } =
-            &shape;
+        let Shape { swapped, lanes, width, element_size, team, choices, .. } = shape;
+        let ([columns, depth, rows, batch], Choices { packs_rows, column_parts, fetches, .. }) =
+            (shape.groups(), choices);
         // An odd number of lines between packed rows spreads them over the cache.
         let pitch = ((depth.block_size() * element_size).next_multiple_of(2 * LINE) + LINE) / element_size;
         let pitches = [pitch * rows.block_size(), pitch, 1];
         let [mut batch_shapes, mut row_shapes, mut depth_shapes] = [(); 3].map(|()| Vec::new());
         let points = |tile: &[Axis], pitch: usize, shapes: &mut Vec<Vec<Axis>>| {
             let mut offsets = tiles::offsets(tile);
-            offsets.iter_mut().enumerate().filter(|_| *packs_rows).for_each(|(i, at)| at[LHS] = i * pitch);
+            offsets.iter_mut().enumerate().filter(|_| packs_rows).for_each(|(i, at)| at[LHS] = i * pitch);
             let packed = |(i, axis): (usize, &Axis)| Axis {
                 strides: [pitch * tiles::size(&tile[..i]), axis.strides[LHS], 0],
                 ..*axis
             };
-            shapes.push(tile.iter().enumerate().filter(|_| *packs_rows).map(packed).collect());
+            shapes.push(tile.iter().enumerate().filter(|_| packs_rows).map(packed).collect());
             Points { offsets, shape: shapes.len() - 1 }
         };
-        let lines = [OUT, LHS, RHS].map(|b| match shape.fetches[b] {
-            true => tiles::lines(&shape.full_box(), b, LINE / element_size),
-            false => Vec::new(),
-        });
-        let batch =
-            Tiles::new(&batch.axes, &batch.blocks, |tile| points(tile, pitches[0], &mut batch_shapes));
-        let rows = Tiles::new(&rows.axes, &rows.blocks, |tile| points(tile, pitches[1], &mut row_shapes));
-        let depth = Tiles::new(&depth.axes, &depth.blocks, |tile| {
+        let lines = ahead::lines(&shape.axes, &shape.blocks, element_size, fetches);
+        let batch = Tiles::new(batch.axes, batch.blocks, |tile| points(tile, pitches[0], &mut batch_shapes));
+        let rows = Tiles::new(rows.axes, rows.blocks, |tile| points(tile, pitches[1], &mut row_shapes));
+        let depth = Tiles::new(depth.axes, depth.blocks, |tile| {
             let Points { offsets, shape } = points(tile, pitches[2], &mut depth_shapes);
-            let in_place = offsets.iter().map(|at| [at[LHS], at[RHS]]).collect();
+            let in_place = Vec::from_iter(offsets.iter().map(|at| [at[LHS], at[RHS]]));
             let packed = offsets.iter().enumerate().map(|(k, at)| [at[LHS], k * lanes * width]).collect();
-            Depth { steps: [in_place, packed], shape }
+            Depth { fours: columns::fours(&in_place), steps: [in_place, packed], shape }
         });
-        let columns = Tiles::new(&columns.axes, &columns.blocks, |tile| Columns::new(tile, &shape));
+        let columns = Tiles::new(columns.axes, columns.blocks, |tile| Columns::new(tile, &shape));
         let packers = |batch: &[Axis], rows: &[Axis]| {
             let packer =
-                |depth: &Vec<Axis>| Copy::new(&simplify(&[depth, rows, batch].concat()), *element_size);
+                |depth: &Vec<Axis>| Copy::new(&simplify(&[depth, rows, batch].concat()), element_size);
             depth_shapes.iter().map(packer).collect()
         };
-        let row_packers = (batch_shapes.iter().filter(|_| *packs_rows))
+        let row_packers = (batch_shapes.iter().filter(|_| packs_rows))
             .map(|batch| row_shapes.iter().map(|rows| packers(batch, rows)).collect())
             .collect();
         let scratch = [
-            columns.full().vectors.len().next_multiple_of(*width) * lanes * depth.full().steps[0].len(),
-            if *packs_rows { batch.full().offsets.len() * pitches[0] } else { 0 },
+            columns.full().vectors.len().next_multiple_of(width) * lanes * depth.full().steps[0].len(),
+            if packs_rows { batch.full().offsets.len() * pitches[0] } else { 0 },
         ];
-        let Shape { swapped, column_parts, team, .. } = shape;
         Self { swapped, batch, rows, columns, depth, row_packers, column_parts, scratch, lines, team }
     }
 
@@ -187,7 +185,7 @@ impl<T: Scalar> Tasks<'_, T> {
         while position.task < tasks.end {
             let Located { at, batch, rows, columns, depth, next } = matmul.locate(position);
             let mut ahead = Ahead::new(&matmul.lines, operands, at, || {
-                let panels = rows.offsets.len().div_ceil(micro::ROWS * size_of::<R>() / size_of::<T>());
+                let panels = rows.offsets.len().div_ceil(micro::PANEL_ROWS * size_of::<R>() / size_of::<T>());
                 let tiles =
                     batch.offsets.len() * panels * columns.vectors.len().div_ceil(micro::sizes::<S, T>().1);
                 (matmul.locate(next).at, tiles * depth.steps[0].len().div_ceil(STEPS_PER_FETCH))
@@ -207,7 +205,7 @@ impl<T: Scalar> Tasks<'_, T> {
                     if columns.is_packed {
                         let wanted = Some((operands.rhs, std::ptr::from_ref(columns), depth.shape));
                         if std::mem::replace(&mut in_scratch, wanted) != wanted {
-                            columns.pack::<S, T>(operands.rhs, &depth.steps[0], scratch);
+                            columns.pack::<S, T>(operands.rhs, &depth.steps[0], &depth.fours, scratch);
                         }
                         operands.rhs = scratch;
                     }
