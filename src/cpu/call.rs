@@ -11,7 +11,7 @@ pub(crate) const RHS: usize = 2;
 /// `out[…] = α · operation(lhs[…], rhs[…])`, summed over the axes along which `out` does not move.
 ///
 /// The buffers that it reads are `lhs`, then `rhs` if there is one, then the scale or the index of the shift.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Call {
     pub operation: Operation,
     pub axes: Vec<Axis>,
@@ -27,7 +27,7 @@ pub(crate) struct Call {
 }
 
 /// An offset that is known only at run time: `stride` times an `i64` below `count`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Shift {
     pub buffer: usize,
     pub stride: usize,
@@ -47,7 +47,7 @@ pub(crate) enum Operation {
     Largest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Scaling {
     None,
     Plain,

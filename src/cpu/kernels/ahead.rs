@@ -34,13 +34,20 @@ impl<'a, T: Scalar> Ahead<'a, T> {
         next_and_fetches: impl FnOnce() -> ([usize; 3], usize),
     ) -> Self {
         if lines.iter().all(Vec::is_empty) {
-            return Self { lists: [(std::ptr::null(), &[]); 3], share: 0 };
+            return Self::of(std::ptr::null(), &[], 1);
         }
         let (next, fetches) = next_and_fetches();
         let Operands { out, lhs, rhs, .. } = operands.offset(next);
         let lists = [(RHS, rhs), (LHS, lhs), (OUT, out.cast_const())]
             .map(|(b, start)| (start, if next[b] == here[b] { &[] } else { &lines[b][..] }));
         Self { share: lists.iter().map(|list| list.1.len()).sum::<usize>().div_ceil(fetches), lists }
+    }
+
+    /// Just `lines`, from `start` on.
+    #[inline(always)]
+    pub fn of(start: *const T, lines: &'a [usize], fetches: usize) -> Self {
+        let share = if lines.is_empty() { 0 } else { lines.len().div_ceil(fetches) };
+        Self { lists: [(start, lines), (start, &[]), (start, &[])], share }
     }
 
     #[inline(always)]

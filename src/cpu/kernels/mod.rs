@@ -31,7 +31,6 @@ pub(super) use self::tiles::is_dense;
 use super::call::{Axis, Call, LHS, OUT, Operation, RHS, Scaling, simplify};
 use super::memory::Buffer;
 use crate::Error;
-use crate::pjrt::RawBuffer;
 use crate::types::{DType, Dims, row_major, with_element};
 
 /// A call whose method has been chosen, and whose loops are known to stay inside its buffers.
@@ -233,26 +232,6 @@ pub(crate) fn guarded<R>(work: impl FnOnce() -> R) -> Result<R, String> {
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         format!("a kernel failed: {}", text.unwrap_or("no reason given"))
     })
-}
-
-/// Serves one of XLA's custom calls.
-pub(crate) fn run_call(
-    attributes: &[(&str, &[i64])],
-    reads: &[RawBuffer],
-    write: &RawBuffer,
-) -> Result<(), String> {
-    guarded(|| {
-        let call = Call::decode(attributes).ok_or("a custom call has unknown attributes")?;
-        // An operand beyond those that the call reads is the result's old value, in the result's own memory.
-        let reads = &reads[..reads.len().min(call.reads())];
-        let room = |buffer: &RawBuffer| (buffer.dtype, buffer.len);
-        let kernel = Kernel::new(&call, &Vec::from_iter(reads.iter().map(room)), room(write), Context::FREE)?;
-        let pointers =
-            [0, 1, 2].map(|i| reads.get(i).map_or(std::ptr::null(), |buffer| buffer.data.cast_const()));
-        // SAFETY: XLA lends buffers of the stated types and sizes for the call, and no other aliases the result.
-        unsafe { kernel.run(pointers, write.data) };
-        Ok(())
-    })?
 }
 
 /// Copies the elements of `data` at `strides` into a row-major buffer.

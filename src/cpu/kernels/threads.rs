@@ -109,6 +109,11 @@ impl Team {
         results.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 
+    /// The most ranges that [`Team::split`] makes. Each starts with nothing packed.
+    pub fn ranges(self) -> usize {
+        if self.threads > 1 { self.threads * self.pieces } else { 1 }
+    }
+
     /// The cycles that it takes to start the threads and to wait for them.
     pub fn overhead(self) -> f64 {
         if self.threads > 1 { 3000.0 } else { 0.0 }

@@ -135,6 +135,8 @@ impl Traffic {
             let per_line = FETCH + CROWDING * (size / SECOND_CACHE as f64).min(2.0);
             let fetching = moves(axes, blocks, b) * own[b].lines * per_line
                 + own[b].runs / own[b].lines * weigh(FETCHED_RUN_STALL);
+            // Nothing fetches a thread's first box.
+            let fetching = fetching + waiting * (threads as f64 / moves(axes, blocks, b)).min(1.0);
             traffic.fetches[b] = fetching < waiting && own[b].bytes() <= SECOND_CACHE as f64;
             traffic.stalls += if traffic.fetches[b] { fetching } else { waiting };
             traffic.transfers += TRANSFER * lines[1];

@@ -178,7 +178,8 @@ impl Shape {
             let crowding =
                 CROWDING * (copied * self.dtype.size() as f64 / SECOND_CACHE as f64).min(1.0) / lanes as f64;
             let each = copy::cycles_each(tiles::run(&line, b), width, lanes) + crowding;
-            computing += traffic::moves(axes, blocks, b) * (PER_COPY + copied * each);
+            let ranges = (self.team.ranges() as f64).min(traffic::boxes(axes, blocks));
+            computing += traffic::moves(axes, blocks, b).max(ranges) * (PER_COPY + copied * each);
         }
         let open = axes.iter().take_while(|axis| axis.strides[OUT] == 0).count()..;
         let (open, open_blocks) = (&axes[open.clone()], &blocks[open]);

@@ -4,7 +4,7 @@ use super::blocking::{BATCH, COLUMNS, DEPTH, ROWS, Shape};
 use super::micro::PANEL_ROWS;
 use crate::cpu::call::{Axis, LHS, OUT, RHS};
 use crate::cpu::kernels::copy;
-use crate::cpu::kernels::machine::SECOND_CACHE;
+use crate::cpu::kernels::machine::{LAST_CACHE, SECOND_CACHE};
 use crate::cpu::kernels::tiles;
 use crate::cpu::kernels::traffic::{Footprint, STREAMS, Traffic};
 
@@ -43,6 +43,8 @@ pub(in crate::cpu::kernels) struct Choices {
     pub column_parts: usize,
     /// For each buffer, whether its next box is fetched ahead.
     pub fetches: [bool; 3],
+    /// Rows that are read in place and come from far are fetched one panel ahead.
+    pub fetches_panels: bool,
     pub cycles: f64,
 }
 
@@ -117,7 +119,18 @@ impl Shape {
             boxes[BATCH] * boxes[ROWS] * column_parts,
             batch.full_boxes() * rows.full_boxes() * full_parts,
         );
-        Choices { packs_rows, packs_columns, run_axes, column_parts, fetches: traffic.fetches, cycles }
+        let bytes = (sizes[BATCH] * sizes[ROWS] * sizes[DEPTH]) as usize * self.element_size;
+        let is_far = bytes.max(self.context.distances[LHS]) > LAST_CACHE / 4;
+        let fetches_panels = is_far && !packs_rows && !traffic.fetches[LHS] && tiles >= 2.0 * counts.panels;
+        Choices {
+            packs_rows,
+            packs_columns,
+            run_axes,
+            column_parts,
+            fetches: traffic.fetches,
+            fetches_panels,
+            cycles,
+        }
     }
 
     /// Vectors may run through all the columns of a box, or start anew where the result or the operand has a gap.
@@ -161,7 +174,11 @@ impl Shape {
 
         let (loads, (lines, per_load)) = (steps * width, self.reloading(counts.panel, RHS, RELOAD_VECTOR));
         let is_packed_once = boxes[COLUMNS] * boxes[DEPTH] == 1.0 && self.group(BATCH).block_size() == 1;
-        let repeats = b * if is_packed_once { 1.0 } else { boxes[ROWS] };
+        let repeats = b * if is_packed_once {
+            boxes[ROWS].min((self.team.ranges() as f64 / b).max(1.0))
+        } else {
+            boxes[ROWS]
+        };
         let packed_bytes = vectors * self.lanes * self.element_size * self.group(DEPTH).block_size();
         let per_element =
             (PACK_VECTOR + PACK_START / (k / boxes[DEPTH]).min(16.0)) / lanes + GATHER * gathers;

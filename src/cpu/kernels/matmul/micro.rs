@@ -62,6 +62,8 @@ pub(super) struct Panels<'a, T> {
     pub steps: &'a [[usize; 2]],
     /// Each tile fetches the part of the result that lies one panel further.
     pub fetches_result: bool,
+    /// If each panel fetches the rows of the next, an element in each of their lines.
+    pub panel_lines: &'a [usize],
 }
 
 impl<T: Scalar> Panels<'_, T> {
@@ -111,7 +113,7 @@ impl<T: Scalar> Panels<'_, T> {
         simd: S,
         panel: &Panel<T, R, M>,
         first: usize,
-        ahead: &mut Ahead<T>,
+        (next_box, next_panel): &mut (&mut Ahead<T>, Option<Ahead<T>>),
     ) {
         let (Self { operands, columns, steps, .. }, parts) = (self, size_of::<T>() / size_of::<R>());
         macro_rules! each {
@@ -148,7 +150,8 @@ impl<T: Scalar> Panels<'_, T> {
             }
             let (mut pairs, odd) = steps.as_chunks::<2>();
             loop {
-                ahead.fetch();
+                next_box.fetch();
+                next_panel.iter_mut().for_each(Ahead::fetch);
                 let some;
                 (some, pairs) = pairs.split_at(pairs.len().min(STEPS_PER_FETCH / 2));
                 for [a, b] in some {
@@ -265,6 +268,17 @@ impl<T: Scalar, R: Real, const M: usize> WithSimd for RowPanel<'_, '_, T, R, M> 
             is_plain: panels.operands.alpha == T::ONE && panels.operands.conj == [false; 2],
         };
         let (mut first, count) = (0, panels.columns.vectors.len());
+        let ahead = &mut (
+            ahead,
+            match next.first().filter(|_| !panels.panel_lines.is_empty()) {
+                Some(row) => {
+                    let fetches =
+                        count.div_ceil(sizes::<S, T>().1) * panels.steps.len().div_ceil(STEPS_PER_FETCH);
+                    Some(Ahead::of(lhs.wrapping_add(row[LHS]), panels.panel_lines, fetches))
+                }
+                None => None,
+            },
+        );
         // SAFETY: see `RowPanel`.
         unsafe {
             while sizes::<S, T>().1 == 4 && first + 4 <= count {

@@ -13,6 +13,7 @@ use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
 
+use self::blocking::ROWS;
 pub(super) use self::blocking::Shape;
 use self::columns::Columns;
 use self::cost::Choices;
@@ -41,6 +42,8 @@ pub(super) struct Matmul {
     scratch: [usize; 2],
     /// For each buffer that is fetched ahead, an element in each line of a box.
     lines: [Vec<usize>; 3],
+    /// The same for a panel of rows.
+    panel_lines: Vec<usize>,
     team: Team,
 }
 
@@ -96,6 +99,12 @@ impl Matmul {
             Points { offsets, shape: shapes.len() - 1 }
         };
         let lines = ahead::lines(&shape.axes, &shape.blocks, element_size, fetches);
+        let mut panel_lines = Vec::new();
+        if choices.fetches_panels {
+            let mut panel = tiles::boxed(&shape.axes, &shape.blocks);
+            tiles::limit(&mut panel[shape.range(ROWS)], micro::PANEL_ROWS / shape.parts);
+            panel_lines = tiles::lines(&panel[..shape.range(ROWS).end], LHS, LINE / element_size);
+        }
         let batch = Tiles::new(batch.axes, batch.blocks, |tile| points(tile, pitches[0], &mut batch_shapes));
         let rows = Tiles::new(rows.axes, rows.blocks, |tile| points(tile, pitches[1], &mut row_shapes));
         let depth = Tiles::new(depth.axes, depth.blocks, |tile| {
@@ -117,7 +126,19 @@ impl Matmul {
             columns.full().vectors.len().next_multiple_of(width) * lanes * depth.full().steps[0].len(),
             if packs_rows { batch.full().offsets.len() * pitches[0] } else { 0 },
         ];
-        Self { swapped, batch, rows, columns, depth, row_packers, column_parts, scratch, lines, team }
+        Self {
+            swapped,
+            batch,
+            rows,
+            columns,
+            depth,
+            row_packers,
+            column_parts,
+            scratch,
+            lines,
+            panel_lines,
+            team,
+        }
     }
 
     /// # Safety
@@ -211,11 +232,8 @@ impl<T: Scalar> Tasks<'_, T> {
                     }
                     let steps = &depth.steps[usize::from(columns.is_packed)];
                     let fetches_result = matmul.lines[OUT].is_empty() && steps.len() >= 8;
-                    Panels { operands, columns, steps, fetches_result }.run::<S, R>(
-                        simd,
-                        &rows.offsets,
-                        &mut ahead,
-                    );
+                    Panels { operands, columns, steps, fetches_result, panel_lines: &matmul.panel_lines }
+                        .run::<S, R>(simd, &rows.offsets, &mut ahead);
                 }
             }
             progress::add(
