@@ -74,7 +74,7 @@ impl Direct {
         let uses = Vec::from_iter(stages.iter().enumerate().map(with_scratch));
         let (offsets, scratch_bytes) = memory::pack(&uses, &sizes);
         let in_scratch = |slot: usize| Place::Scratch(offsets[slot].unwrap_or_default());
-        let bytes = |slot: usize| plan.slots[slot].ty.len() * plan.slots[slot].ty.dtype.size();
+        let bytes = |slot: usize| plan.slots[slot].ty.byte_len();
         let (mut places, mut inputs, mut constants) = (Vec::new(), Vec::new(), Vec::new());
         for (id, slot) in plan.slots.iter().enumerate() {
             let place = match slot.source {
@@ -107,7 +107,7 @@ impl Direct {
         Ok(Self { steps, inputs, outputs, constants, scratch_bytes })
     }
 
-    /// Computes the row-major `outputs` from `inputs`. A donated input is given as its output
+    /// Computes `outputs` from `inputs`. A donated input is given as its output
     /// only, and is empty among the inputs.
     #[inline]
     pub fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
@@ -211,8 +211,7 @@ impl Code {
 /// For each slot, its bytes if it is an intermediate.
 fn scratch_slots(plan: &Plan) -> Vec<Option<usize>> {
     let bytes = |(id, slot): (usize, &Slot)| {
-        (slot.source == Source::Computed && !plan.outputs.contains(&id))
-            .then(|| slot.ty.len() * slot.ty.dtype.size())
+        (slot.source == Source::Computed && !plan.outputs.contains(&id)).then(|| slot.ty.byte_len())
     };
     plan.slots.iter().enumerate().map(bytes).collect()
 }

@@ -18,6 +18,6 @@ pub(crate) use direct::Direct;
 #[cfg(test)]
 pub(crate) use kernels::guarded;
 pub use kernels::multiply_adds_done;
-pub(crate) use kernels::permute;
+pub(crate) use kernels::to_row_major;
 pub(crate) use memory::{Buffer, physical_memory};
 pub(crate) use plan::{Memory, Plan, Source, Step};

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use npyz::{Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
 
 use crate::cpu::{self, Buffer};
-use crate::types::{DType, Dims, Number, Type, row_major, volume};
+use crate::types::{DType, Dims, Number, Type, volume};
 use crate::{Error, Tensor};
 
 /// The types that are stored as they lie in memory, with NumPy's codes for them.
@@ -87,9 +87,7 @@ impl Header {
         if !self.column_major {
             return Ok(tensor);
         }
-        let strides: Dims =
-            row_major(&Dims::from_iter(ty.shape.iter().rev().copied())).into_iter().rev().collect();
-        let data = cpu::permute(tensor.bytes()?, ty.dtype, &ty.shape, &strides)?;
+        let data = cpu::to_row_major(tensor.bytes()?, &ty, &Dims::from_iter((0..ty.rank()).rev()))?;
         Ok(Tensor::from_buffer(ty, data))
     }
 }

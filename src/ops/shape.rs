@@ -1,10 +1,11 @@
 //! Rearranging elements: reshaping, slicing, joining and converting.
 
+use std::sync::Arc;
+
 use ndarray::SliceInfoElem;
 
-use super::apply;
 use crate::ir::{Builder, Op, Value, Window};
-use crate::runtime::Key;
+use crate::runtime::{Callable, Key};
 use crate::tensor::{AsOperand, Destination, Operand, Tensor};
 use crate::types::{DType, Dims, Kind, Type, volume};
 use crate::{Error, Result};
@@ -30,7 +31,15 @@ fn operation(
     operands: &[Operand],
     build: impl FnOnce(&mut Builder, &[Value]) -> Result<Value>,
 ) -> Result<Tensor> {
-    apply(key, operands, |_| {
+    Ok(callable(key, operands, build)?.call(operands)?.remove(0))
+}
+
+fn callable(
+    key: Key,
+    operands: &[Operand],
+    build: impl FnOnce(&mut Builder, &[Value]) -> Result<Value>,
+) -> Result<Arc<Callable>> {
+    Callable::cached(&key, operands, |_| {
         let mut builder = Builder::default();
         let mut input = |(dtype, shape, _)| builder.input("x", Type::new(dtype, shape));
         let inputs: Vec<Value> = operands.iter().map(|operand| input(operand.signature())).collect();
@@ -186,11 +195,13 @@ impl Destination for SliceMut<'_> {
     }
 
     fn set_value(&mut self, value: Tensor) -> Result<()> {
-        let (range, operands) = (&self.range, [self.whole.as_operand()?, value.as_operand()?]);
-        *self.whole = operation(range.key("insert", &operands), &operands, |builder, x| {
+        let (range, mut operands) = (&self.range, [self.whole.lend()?, value.as_operand()?]);
+        let insert = callable(range.key("insert", &operands), &operands, |builder, x| {
             let part = builder.reshape(x[1], &range.extents);
             Ok(builder.push(Op::Insert([x[0], part], range.window.clone()), builder.ty(x[0]).clone()))
         })?;
-        Ok(())
+        let new = insert.update(&mut operands, 1)?.pop();
+        drop(operands);
+        new.map_or(Ok(()), |new| self.whole.set_value(new))
     }
 }

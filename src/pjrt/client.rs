@@ -295,7 +295,7 @@ impl Output {
                 data = api.call(sys::BufferPointer { buffer, ..Default::default() })?.device_memory_ptr;
             }
         }
-        Ok(Self { buffer: owned, data, len: ty.len() * ty.dtype.size() })
+        Ok(Self { buffer: owned, data, len: ty.byte_len() })
     }
 
     /// The data where it lies, unless that is on another device.

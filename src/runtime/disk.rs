@@ -66,9 +66,10 @@ fn evict(folder: &Path, capacity: u64) -> io::Result<()> {
     files.sort();
     let mut total = 0;
     for (_, len, path) in files.into_iter().rev() {
-        total += len;
-        if total > capacity {
+        if total + len > capacity {
             fs::remove_file(path)?;
+        } else {
+            total += len;
         }
     }
     Ok(())
@@ -90,6 +91,12 @@ mod tests {
         assert_eq!(
             ["old", "middle", "new"].map(|name| folder.path().join(name).exists()),
             [false, true, true]
+        );
+        fs::write(folder.path().join("huge"), [0; 300]).unwrap();
+        evict(folder.path(), 250).unwrap();
+        assert_eq!(
+            ["middle", "new", "huge"].map(|name| folder.path().join(name).exists()),
+            [true, true, false]
         );
     }
 }

@@ -123,7 +123,7 @@ impl Executable {
             return self.call_slowly(&data).map(|all| all.into_iter().for_each(take));
         };
         let types = &self.results[..self.results.len() - donated.len()];
-        let room = |ty: &Type| Buffer::new(ty.len() * ty.dtype.size());
+        let room = |ty: &Type| Buffer::new(ty.byte_len());
         match types {
             [] => direct.run(&data, donated),
             [ty] if donated.is_empty() => {

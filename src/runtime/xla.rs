@@ -59,7 +59,7 @@ pub(super) fn to_tensor(output: Output, ty: &Type) -> Result<Tensor> {
     if output.bytes().is_some() {
         return Ok(Tensor::from_storage(ty.clone(), Storage::Plugin(output)));
     }
-    let mut buffer = Buffer::new(ty.len() * ty.dtype.size())?;
+    let mut buffer = Buffer::new(ty.byte_len())?;
     if !buffer.is_empty() {
         output.copy_to(&mut buffer)?;
     }

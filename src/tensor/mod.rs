@@ -2,6 +2,7 @@
 
 mod display;
 mod operand;
+mod permuted;
 
 use std::sync::Arc;
 
@@ -205,7 +206,7 @@ impl Tensor {
 /// Room for a tensor of type `ty`, with any contents.
 pub(crate) fn allocate(ty: &Type) -> Result<Buffer> {
     ty.check_size()?;
-    Buffer::new(ty.len() * ty.dtype.size())
+    Buffer::new(ty.byte_len())
 }
 
 pub(crate) fn numbers(dtype: DType, bytes: &[u8]) -> impl ExactSizeIterator<Item = Number> {

@@ -2,17 +2,18 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use half::{bf16, f16};
 use ndarray::{ArrayBase, ArrayRef, DataMut, Dimension};
 
 use smallvec::SmallVec;
 
+use super::permuted::{Bytes, Permuted, order_of};
 use super::{Inner, Storage, Tensor};
 use crate::trace::Traced;
 use crate::types::{DType, Dims, Element, Number, OperandType, Type, c64, c128};
-use crate::{Error, Labelled, Result, cpu};
+use crate::{Error, Labelled, Result};
 
 /// A value as a program reads it. Contiguous data is borrowed, not copied.
 pub struct Operand<'a>(Form<'a>);
@@ -24,30 +25,6 @@ enum Form<'a> {
     Number(Number),
     /// Memory that a program may update in place.
     Lent(DType, Cow<'a, [usize]>, &'a mut [u8]),
-}
-
-/// A contiguous array whose axes lie in another order, such as a column-major one.
-#[derive(Clone)]
-struct Permuted<'a> {
-    dtype: DType,
-    shape: &'a [usize],
-    strides: Dims,
-    /// The axes from the outermost in.
-    order: Dims,
-    bytes: &'a [u8],
-    /// For whatever cannot read it as it lies.
-    row_major: OnceLock<Tensor>,
-}
-
-impl Permuted<'_> {
-    #[cold]
-    fn row_major(&self) -> Result<&Tensor> {
-        if let Some(copy) = self.row_major.get() {
-            return Ok(copy);
-        }
-        let buffer = cpu::permute(self.bytes, self.dtype, self.shape, &self.strides)?;
-        Ok(self.row_major.get_or_init(|| Tensor::from_buffer(Type::new(self.dtype, self.shape), buffer)))
-    }
 }
 
 /// Anything that a program can read: a [`Tensor`], an `ndarray` array or view of any strides, or a number.
@@ -107,12 +84,19 @@ impl<'a> Operand<'a> {
     }
 
     pub(crate) fn is_lent(&self) -> bool {
-        matches!(self.0, Form::Lent(..))
+        match &self.0 {
+            Form::Permuted(array) => matches!(array.bytes, Bytes::Lent(_)),
+            other => matches!(other, Form::Lent(..)),
+        }
     }
 
     /// The memory, if it is lent. The operand keeps its type, and has no data left.
     pub(crate) fn take_lent(&mut self) -> Option<&'a mut [u8]> {
-        if let Form::Lent(_, _, bytes) = &mut self.0 { Some(std::mem::take(bytes)) } else { None }
+        match &mut self.0 {
+            Form::Lent(_, _, bytes) => Some(std::mem::take(bytes)),
+            Form::Permuted(array) => array.bytes.take_lent(),
+            _ => None,
+        }
     }
 
     /// The type for which a program must be built in order to take this operand.
@@ -135,7 +119,7 @@ impl<'a> Operand<'a> {
                 (tensor.dtype(), tensor.shape(), tensor.traced().is_some_and(|traced| traced.is_number))
             }
             Form::Array(dtype, shape, _) => (*dtype, shape, false),
-            Form::Permuted(array) => (array.dtype, array.shape, false),
+            Form::Permuted(array) => (array.ty.dtype, &array.ty.shape, false),
             Form::Lent(dtype, shape, _) => (*dtype, shape, false),
             Form::Number(number) => (number.dtype(), &[], true),
         }
@@ -151,7 +135,7 @@ impl<'a> Operand<'a> {
     #[inline]
     pub(crate) fn data(&self, as_it_lies: bool) -> Result<Data<'_>> {
         match &self.0 {
-            Form::Permuted(array) if as_it_lies => Ok(Data::Bytes(array.bytes)),
+            Form::Permuted(array) if as_it_lies => Ok(Data::Bytes(array.bytes.get())),
             Form::Permuted(array) => array.row_major()?.bytes().map(Data::Bytes),
             Form::Tensor(tensor) => tensor.bytes().map(Data::Bytes),
             Form::Array(_, _, bytes) => Ok(Data::Bytes(bytes)),
@@ -191,7 +175,7 @@ impl AsOperand for Operand<'_> {
             Form::Tensor(tensor) => Form::Tensor(Cow::Borrowed(tensor)),
             Form::Array(dtype, shape, bytes) => Form::Array(*dtype, shape, bytes),
             Form::Lent(dtype, shape, bytes) => Form::Array(*dtype, shape, bytes),
-            Form::Permuted(array) => Form::Permuted(array.clone()),
+            Form::Permuted(array) => Form::Permuted(array.borrowed()),
             Form::Number(number) => Form::Number(*number),
         }))
     }
@@ -237,20 +221,10 @@ impl<T: Element, D: Dimension> AsOperand for ArrayRef<T, D> {
         if let Some(elements) = self.as_slice() {
             return Ok(Operand(Form::Array(T::DTYPE, self.shape(), bytemuck::cast_slice(elements))));
         }
-        let strides: Option<Dims> =
-            self.strides().iter().map(|stride| usize::try_from(*stride).ok()).collect();
-        if let (Some(memory), Some(strides)) = (self.as_slice_memory_order(), strides) {
-            let (mut order, bytes) = (Dims::from_iter(0..strides.len()), bytemuck::cast_slice(memory));
-            order.sort_by_key(|axis| std::cmp::Reverse(strides[*axis]));
-            let array = Permuted {
-                dtype: T::DTYPE,
-                shape: self.shape(),
-                strides,
-                order,
-                bytes,
-                row_major: OnceLock::new(),
-            };
-            return Ok(Operand(Form::Permuted(Box::new(array))));
+        if let (Some(order), Some(memory)) = (order_of(self.strides()), self.as_slice_memory_order()) {
+            let array =
+                Permuted::new(T::DTYPE, self.shape(), order, Bytes::Shared(bytemuck::cast_slice(memory)));
+            return Ok(Operand(Form::Permuted(array)));
         }
         let ty = Type::new(T::DTYPE, self.shape());
         let mut buffer = super::allocate(&ty)?;
@@ -266,10 +240,15 @@ impl<T: Element, D: Dimension> Destination for ArrayRef<T, D> {
     }
 
     fn lend(&mut self) -> Result<Operand<'_>> {
-        if !self.is_standard_layout() {
-            return self.old_value();
-        }
         let shape = self.shape().to_vec();
+        if !self.is_standard_layout() {
+            let Some(order) = order_of(self.strides()).filter(|_| self.as_slice_memory_order().is_some())
+            else {
+                return self.old_value();
+            };
+            let bytes = bytemuck::cast_slice_mut(self.as_slice_memory_order_mut().unwrap_or_default());
+            return Ok(Operand(Form::Permuted(Permuted::new(T::DTYPE, &shape, order, Bytes::Lent(bytes)))));
+        }
         Ok(Operand(Form::Lent(
             T::DTYPE,
             Cow::Owned(shape),

@@ -53,6 +53,12 @@ impl Type {
         self.shape.iter().product()
     }
 
+    /// The bytes of a type whose size has been checked.
+    #[inline]
+    pub(crate) fn byte_len(&self) -> usize {
+        self.len() * self.dtype.size()
+    }
+
     /// The size of the data, in a type that holds it for any shape.
     pub(crate) fn bytes(&self) -> f64 {
         volume(self.shape.iter().copied()) * self.dtype.size() as f64

@@ -168,9 +168,33 @@ fn arrays_in_any_axis_order_give_the_results_of_row_major_ones() {
             for result in [sum, compiled.call((&a, &b))?, einsum("ijk,klj->il", &[&a, &b])?] {
                 assert_eq!(values(&result), expected);
             }
+            let [mut updated, mut replaced, mut reflected] = [(); 3].map(|()| a.clone());
+            tensor!(updated[i, j, k] += 2 * x[i, j, k])?;
+            tensor!(replaced[i, j, k] = 3 * a[i, j, k])?;
+            let flip = Tensor::identity(DType::F64, 3)?;
+            tensor!(reflected[i, j, k] = 3 * reflected[i, m, k] * flip[m, j])?;
+            for result in [updated, replaced, reflected] {
+                assert_eq!((result.strides(), &result), (a.strides(), &(&a * 3.0)));
+            }
             assert_eq!(values(&jit(|x: &Tensor| x.reshape(&[60])).call(&a)?), values(&x));
             assert_eq!(values(&run("[i,j,k] := A[i,j,k]", &[("A", &a)], Engine::Direct)), values(&x));
             Ok(())
         });
     });
+}
+
+#[test]
+fn a_large_step_may_feed_an_empty_one() {
+    let (a, b) = (filled(DType::F64, &[64, 500, 5], 1.0), filled(DType::F64, &[5, 0], 1.0));
+    let result = tensor! { t[i, j] := a[z, i, j] * a[z, i, j]; u[i, e] := t[i, j] * b[j, e] }.unwrap();
+    assert_eq!(result.shape(), [500, 0]);
+}
+
+#[test]
+fn writing_a_slice_leaves_the_rest_where_it_lies() {
+    let (mut x, row) = (filled(DType::F64, &[3, 2], 1.0), real(&[2], &[2.0, 3.0]));
+    let before = x.as_slice::<f64>().unwrap().as_ptr();
+    tensor!(x.slice_mut(tensorhlo::ndarray::s![1, ..]).unwrap()[i] += row[i]).unwrap();
+    let after = x.as_slice::<f64>().unwrap();
+    assert_eq!((after.as_ptr(), after), (before, &[1.0, 1.0, 3.0, 4.0, 1.0, 1.0][..]));
 }

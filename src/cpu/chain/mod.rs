@@ -6,6 +6,7 @@
 mod find;
 mod labels;
 mod run;
+mod tiling;
 
 use std::collections::BTreeSet;
 

@@ -54,12 +54,11 @@ impl Prepared {
             let place = |(buffer, &slot): (usize, &usize)| match offsets[slot] {
                 Some(offset) => Place::Scratch(offset),
                 None => {
-                    let size = if buffer <= link.call.operation.arity() {
-                        plan.slots[slot].ty.dtype.size()
-                    } else {
-                        0
+                    // After the operands comes the scale, which is the same for all tiles.
+                    let stride = |cut: &Cut| {
+                        if buffer > link.call.operation.arity() { 0 } else { link.stride(cut.label, buffer) }
                     };
-                    let step = |cut: &Cut| link.stride(cut.label, buffer.min(2)) * cut.block * size;
+                    let step = |cut: &Cut| stride(cut) * cut.block * plan.room(slot).0.size();
                     Place::Slot(index(slot), chain.cuts.iter().map(step).collect())
                 }
             };
@@ -167,6 +166,8 @@ impl Prepared {
         }
     }
 
+    /// # Safety
+    /// As for [`Prepared::run`], with one thread's part of the scratch. No other thread does this tile.
     unsafe fn run_tile(&self, mut tile: usize, addresses: &[*mut u8], scratch: *mut u8) {
         let mut index = Dims::from_elem(0, self.cuts.len());
         for (index, cut) in index.iter_mut().zip(&self.cuts).rev() {

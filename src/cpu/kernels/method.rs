@@ -27,6 +27,9 @@ pub(super) enum Method {
 
 /// An estimate of the cycles until a contraction with these loops is done.
 pub(in crate::cpu) fn cycles(axes: &[Axis], arity: usize, dtype: DType, context: Context) -> f64 {
+    if axes.iter().any(|axis| axis.extent == 0) {
+        return 0.0;
+    }
     let axes = simplify(axes);
     let guess = |context| Shape::estimate(&axes, arity, dtype, context);
     shared_sum(&axes, dtype, context.threads).map_or_else(

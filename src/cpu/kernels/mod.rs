@@ -31,7 +31,7 @@ pub(super) use self::tiles::is_dense;
 use super::call::{Axis, Call, LHS, OUT, Operation, RHS, Scaling, simplify};
 use super::memory::Buffer;
 use crate::Error;
-use crate::types::{DType, Dims, row_major, with_element};
+use crate::types::{DType, Dims, Type, row_major, with_element};
 
 /// A call whose method has been chosen, and whose loops are known to stay inside its buffers.
 pub(super) struct Kernel {
@@ -234,13 +234,11 @@ pub(crate) fn guarded<R>(work: impl FnOnce() -> R) -> Result<R, String> {
     })
 }
 
-/// Copies the elements of `data` at `strides` into a row-major buffer.
-pub(crate) fn permute(
-    data: &[u8],
-    dtype: DType,
-    shape: &[usize],
-    strides: &[usize],
-) -> crate::Result<Buffer> {
+/// A row-major copy of `data`, whose axes lie in `order`, the outermost first.
+pub(crate) fn to_row_major(data: &[u8], ty: &Type, order: &[usize]) -> crate::Result<Buffer> {
+    let (dtype, shape, mut strides) = (ty.dtype, &ty.shape[..], Dims::from_elem(0, ty.rank()));
+    let stored = row_major(&Dims::from_iter(order.iter().map(|axis| shape[*axis])));
+    order.iter().zip(stored).for_each(|(axis, stride)| strides[*axis] = stride);
     let (len, dense): (usize, Dims) = (shape.iter().product(), row_major(shape));
     let axis = |i: usize| Axis { extent: shape[i], strides: [dense[i], strides[i], 0] };
     let call = Call::new(Operation::Permute, &Vec::from_iter((0..shape.len()).map(axis)));

@@ -24,7 +24,7 @@ pub(crate) struct Plan {
     /// Those of the inputs are in the inputs' order.
     pub slots: Vec<Slot>,
     pub steps: Vec<Step>,
-    /// Each holds its result in row-major order, and is different from the others.
+    /// Each holds just its result, and is different from the others.
     pub outputs: Vec<usize>,
     pub results: Vec<Type>,
     operand_bytes: usize,
@@ -37,6 +37,14 @@ pub(crate) struct Memory {
     pub donated: Vec<(usize, usize)>,
     /// The number of an operand, and its axes from the outermost in.
     pub orders: Vec<(usize, Dims)>,
+}
+
+impl Memory {
+    /// That of an operand, or of a result that overwrites one. Any other result is row-major.
+    fn layout(&self, operand: Option<usize>, rank: usize) -> Layout {
+        let order = self.orders.iter().find(|(own, _)| Some(*own) == operand);
+        order.map_or_else(|| Layout::row_major(rank), |(_, order)| Layout(order.clone()))
+    }
 }
 
 pub(crate) struct Slot {
@@ -69,6 +77,7 @@ pub(crate) enum Step {
 
 struct Planner<'a> {
     program: &'a Program,
+    memory: &'a Memory,
     users: Vec<Vec<Value>>,
     plan: Plan,
     views: HashMap<Value, View>,
@@ -105,6 +114,7 @@ impl Plan {
             .collect();
         let mut planner = Planner {
             program,
+            memory,
             users: program.users(),
             plan,
             views: HashMap::new(),
@@ -115,9 +125,7 @@ impl Plan {
             position: 0,
         };
         let input = |(index, (_, ty)): (usize, (&str, &Type))| {
-            let order = memory.orders.iter().find(|(operand, _)| *operand == index);
-            let layout =
-                order.map_or_else(|| Layout::row_major(ty.rank()), |(_, order)| Layout(order.clone()));
+            let layout = memory.layout(Some(index), ty.rank());
             planner.slot(ty.dtype, &ty.shape, &layout, Source::Input(index))
         };
         let inputs: Vec<View> = program.operands().enumerate().map(input).collect();
@@ -321,7 +329,10 @@ impl Planner<'_> {
 
     fn repeat(&mut self, value: Value, repeat: &Repeat) {
         let (fixed, first) = repeat.split();
-        let operands = fixed.iter().map(|operand| self.whole_slot(*operand)).collect();
+        let operands = fixed
+            .iter()
+            .map(|operand| self.whole_slot(*operand, &Layout::row_major(self.program.ty(*operand).rank())))
+            .collect();
         let mut carried = Vec::new();
         for start in first {
             let (ty, view) = (self.program.ty(*start), self.views[start].clone());
@@ -329,7 +340,11 @@ impl Planner<'_> {
             let is_ours = self.homes.contains(&Some(view.slot)) && self.pending[view.slot] == 1;
             let is_whole = self.dtype(&view) == ty.dtype
                 && self.fills_slot(&view, &ty.shape, &Layout::row_major(ty.rank()));
-            carried.push(if is_ours && is_whole { view } else { self.copy_as(&view, ty) });
+            carried.push(if is_ours && is_whole {
+                view
+            } else {
+                self.copy_as(&view, ty, &Layout::row_major(ty.rank()))
+            });
         }
         let donated = Vec::from_iter((0..first.len()).map(|k| (1 + fixed.len() + k, k)));
         self.plan.steps.push(Step::Repeat {

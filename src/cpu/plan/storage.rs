@@ -46,7 +46,8 @@ impl Planner<'_> {
     pub(super) fn define_working(&mut self, value: Value, mut view: View) {
         let ty = self.program.ty(value);
         if self.dtype(&view) != working(ty.dtype) {
-            view = self.copy_as(&view, &Type::new(working(ty.dtype), &ty.shape));
+            view =
+                self.copy_as(&view, &Type::new(working(ty.dtype), &ty.shape), &Layout::row_major(ty.rank()));
         }
         self.define(value, view);
     }
@@ -56,9 +57,13 @@ impl Planner<'_> {
         self.pending[self.views[&value].slot] -= 1;
     }
 
-    /// A result is row-major; an intermediate takes the `preferred` layout.
+    /// An intermediate takes the `preferred` layout.
     pub(super) fn layout(&self, value: Value, preferred: Layout) -> Layout {
-        if self.program.is_output(value) { Layout::row_major(preferred.0.len()) } else { preferred }
+        if self.program.is_output(value) {
+            self.memory.layout(self.home(value), preferred.0.len())
+        } else {
+            preferred
+        }
     }
 
     /// The donated slot in which `value` must end up.
@@ -110,12 +115,11 @@ impl Planner<'_> {
         out
     }
 
-    /// A slot that holds just `value`, row-major and in its own element type.
-    pub(super) fn whole_slot(&mut self, value: Value) -> usize {
+    /// A slot that holds just `value`, in `layout` and in its own element type.
+    pub(super) fn whole_slot(&mut self, value: Value, layout: &Layout) -> usize {
         let (ty, view) = (self.program.ty(value), self.views[&value].clone());
-        let is_whole =
-            self.dtype(&view) == ty.dtype && self.fills_slot(&view, &ty.shape, &Layout::row_major(ty.rank()));
-        if is_whole { view.slot } else { self.copy_as(&view, ty).slot }
+        let is_whole = self.dtype(&view) == ty.dtype && self.fills_slot(&view, &ty.shape, layout);
+        if is_whole { view.slot } else { self.copy_as(&view, ty, layout).slot }
     }
 
     /// A slot whose first element is the scalar `value`.
@@ -131,11 +135,12 @@ impl Planner<'_> {
     /// Gives each result a slot of its own, which for a donated one is its input's.
     pub(super) fn outputs(&mut self) {
         for (k, (_, value)) in self.program.outputs.iter().enumerate() {
-            let mut slot = self.whole_slot(*value);
+            let layout = self.memory.layout(self.homes[k], self.program.ty(*value).rank());
+            let mut slot = self.whole_slot(*value, &layout);
             let is_free =
                 self.plan.slots[slot].source == Source::Computed && !self.plan.outputs.contains(&slot);
             if !is_free && self.homes[k] != Some(slot) {
-                slot = self.copy_as(&self.views[value].clone(), self.program.ty(*value)).slot;
+                slot = self.copy_as(&self.views[value].clone(), self.program.ty(*value), &layout).slot;
             }
             self.plan.outputs.push(slot);
         }
@@ -166,9 +171,9 @@ impl Planner<'_> {
         out
     }
 
-    /// A row-major copy, converted to or from half precision if `ty` asks for that.
-    pub(super) fn copy_as(&mut self, view: &View, ty: &Type) -> View {
-        let out = self.slot(ty.dtype, &ty.shape, &Layout::row_major(ty.rank()), Source::Computed);
+    /// A copy, converted to or from half precision if `ty` asks for that.
+    pub(super) fn copy_as(&mut self, view: &View, ty: &Type, layout: &Layout) -> View {
+        let out = self.slot(ty.dtype, &ty.shape, layout, Source::Computed);
         let operation = if self.dtype(view) == ty.dtype { Operation::Permute } else { Operation::Convert };
         self.emit(operation, &ty.shape, &out, std::slice::from_ref(view));
         out

@@ -70,43 +70,48 @@ impl Lines<'_> {
         ahead: &mut Ahead<T>,
     ) {
         let is_plain = operands.alpha == T::ONE && !operands.accumulate && operands.conj == [false; 2];
-        with_factors!(self, Single Scaled Pair, |lines| for point in points {
-            let (here, mut i) = (operands.offset(*point), 0);
-            // SAFETY: passed on from the caller.
-            unsafe {
-                // Most lines are stored as they are, and many are single terms. This loop has no other case in it.
-                if let ([step], true) = (lines.steps, is_plain && lines.len >= 2 * chunk::<S, T>()) {
-                    let (here, single) = (
-                        Operands { alpha: T::ONE, accumulate: false, conj: [false; 2], ..here.offset(*step) },
-                        Lines { steps: &[[0; 3]], ..lines },
-                    );
-                    // The second vector steps back, so that the rest are aligned.
-                    i = single.store_vectors::<S, T, 1>(simd, &here, 0) - here.out.addr() / size_of::<T>() % lanes::<S, T>();
-                    while i + chunk::<S, T>() <= lines.len {
-                        ahead.fetch();
-                        i += single.store_vectors::<S, T, VECTORS>(simd, &here, i);
-                    }
+        // SAFETY: passed on from the caller.
+        with_factors!(self, Single Scaled Pair, |lines| unsafe {
+            // Many results are single terms that are stored as they are. Their loop has no other case in it.
+            if let ([step], true) = (lines.steps, is_plain) {
+                let plain = Operands { alpha: T::ONE, accumulate: false, conj: [false; 2], ..operands.offset(*step) };
+                for point in points {
+                    Lines { steps: &[[0; 3]], ..lines }.store_line(simd, &plain.offset(*point), ahead);
                 }
-                while i + chunk::<S, T>() <= lines.len {
-                    ahead.fetch();
-                    i += lines.store_vectors::<S, T, VECTORS>(simd, &here, i);
-                }
-                if i < lines.len {
-                    ahead.fetch();
-                }
-                while i + lanes::<S, T>() <= lines.len {
-                    i += lines.store_vectors::<S, T, 1>(simd, &here, i);
-                }
-                // The last vector steps back, and stores some results again.
-                if (1..lines.len).contains(&i) && !here.accumulate {
-                    lines.store_vectors::<S, T, 1>(simd, &here, lines.len - lanes::<S, T>());
-                    continue;
-                }
-                while i < lines.len {
-                    i += lines.store_vectors::<_, T, 1>(pulp::Scalar::new(), &here, i);
+            } else {
+                for point in points {
+                    lines.store_line(simd, &operands.offset(*point), ahead);
                 }
             }
         })
+    }
+
+    #[inline(always)]
+    unsafe fn store_line<S: Simd, T: Scalar>(self, simd: S, here: &Operands<T>, ahead: &mut Ahead<T>) {
+        // Unless the result is added to, vectors may overlap, and store some elements twice.
+        let (mut i, overlaps) = (0, !here.accumulate && self.len >= lanes::<S, T>());
+        // SAFETY: passed on from the caller.
+        unsafe {
+            let misalignment = here.out.addr() / size_of::<T>() % lanes::<S, T>();
+            if overlaps && misalignment > 0 && self.steps.len() == 1 {
+                i = self.store_vectors::<S, T, 1>(simd, here, 0) - misalignment;
+            }
+            ahead.fetch();
+            while i + chunk::<S, T>() <= self.len {
+                ahead.fetch();
+                i += self.store_vectors::<S, T, VECTORS>(simd, here, i);
+            }
+            while i + lanes::<S, T>() <= self.len {
+                i += self.store_vectors::<S, T, 1>(simd, here, i);
+            }
+            if overlaps && i < self.len {
+                self.store_vectors::<S, T, 1>(simd, here, self.len - lanes::<S, T>());
+                return;
+            }
+            while i < self.len {
+                i += self.store_vectors::<_, T, 1>(pulp::Scalar::new(), here, i);
+            }
+        }
     }
 
     /// Gives `take` the number of each point, and its sum over the line and the steps. The factors are not scaled.
