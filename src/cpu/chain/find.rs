@@ -14,6 +14,8 @@ const SMALLEST_START: usize = 8192;
 /// The search gives up after this many links that gain nothing, or this many steps in a row that are no links.
 const MOST_IDLE_LINKS: usize = 5;
 const MOST_SKIPPED: usize = 64;
+/// The cycles from which a chain repays a second look.
+const LONG_CHAIN: f64 = 1e7;
 
 struct Finder<'a> {
     plan: &'a Plan,
@@ -26,6 +28,9 @@ struct Found<'a> {
     before: Vec<usize>,
     chain: Chain<'a>,
     after: Vec<usize>,
+    /// The cycles that it saves, and the number of its step with the most terms.
+    gain: f64,
+    heaviest: usize,
 }
 
 enum Waiting<'a> {
@@ -55,8 +60,9 @@ pub(in crate::cpu) fn stages<'a>(plan: &'a Plan, labels: &'a mut Vec<Dims>) -> V
         };
         let rest =
             waiting.iter().map_while(|next| if let Waiting::Step(step) = next { Some(*step) } else { None });
-        let found = is_large(&plan.steps[first]).then(|| finder.best([first].into_iter().chain(rest)));
-        let Some(Found { before, chain, after }) = found.flatten() else {
+        let found =
+            is_large(&plan.steps[first]).then(|| finder.best_looking_ahead([first].into_iter().chain(rest)));
+        let Some(Found { before, chain, after, .. }) = found.flatten() else {
             stages.push(Stage::Step(&plan.steps[first]));
             continue;
         };
@@ -89,6 +95,19 @@ fn conflict(a: &Step, b: &Step) -> bool {
 }
 
 impl<'a> Finder<'a> {
+    /// As [`Finder::best`]. But light steps can leave a heavy one few labels to cut, so that may start a chain of
+    /// its own.
+    fn best_looking_ahead(&mut self, steps: impl Iterator<Item = usize> + Clone) -> Option<Found<'a>> {
+        let whole = self.best(steps.clone())?;
+        if whole.chain.cycles < LONG_CHAIN {
+            return Some(whole);
+        }
+        let head = self.best(steps.clone().take_while(|step| *step != whole.heaviest));
+        let tail = self.best(steps.skip_while(|step| *step != whole.heaviest));
+        let gain: f64 = head.iter().chain(&tail).map(|found| found.gain).sum();
+        if gain > whole.gain { head } else { Some(whole) }
+    }
+
     /// The chain from the first of `steps` on that gains most, if any does.
     fn best(&mut self, steps: impl Iterator<Item = usize>) -> Option<Found<'a>> {
         let (mut members, mut before, mut after) = (Vec::new(), Vec::new(), Vec::new());
@@ -124,7 +143,10 @@ impl<'a> Finder<'a> {
             {
                 cut = chain.cuts.iter().map(|cut| cut.label).collect();
                 if gain > most_gain {
-                    best = Some(Found { before: before.clone(), chain, after: after.clone() });
+                    let heaviest =
+                        (0..links.len()).max_by_key(|i| links[*i].call.terms()).map_or(step, |i| members[i]);
+                    best =
+                        Some(Found { before: before.clone(), chain, after: after.clone(), gain, heaviest });
                     (most_gain, idle_links) = (gain, 0);
                 }
             }

@@ -102,7 +102,8 @@ impl Plan {
             return by_cost;
         }
         let by_lifetime = Self::with_layouts(program, memory, layout::by_lifetime(program));
-        if chain::cycles(&by_lifetime) < chain::cycles(&by_cost) { by_lifetime } else { by_cost }
+        // The estimates run low where orders disagree, so a near tie goes to the one order.
+        if chain::cycles(&by_lifetime) < 1.1 * chain::cycles(&by_cost) { by_lifetime } else { by_cost }
     }
 
     fn with_layouts(program: &Program, memory: &Memory, fixed_layouts: Vec<Layout>) -> Self {
