@@ -203,7 +203,7 @@ impl Code {
         match self {
             Self::Call(_) => None,
             Self::Repeat { body, .. } => Some(body.scratch_bytes),
-            Self::Chain(chain) => Some(chain.scratch_bytes),
+            Self::Chain(chain) => Some(chain.scratch_bytes()),
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The process's one PJRT client, with the kernels registered in it.
 
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
-use super::disk;
+use super::{disk, lock};
 use crate::cpu::{self, Buffer, Call};
 use crate::hlo::Target;
 use crate::ir::Program;
@@ -25,7 +25,7 @@ impl Handler for Kernels {
 fn client(target: Target) -> Result<&'static Client> {
     static CLIENT: OnceLock<Client> = OnceLock::new();
     static HAS_KERNELS: Mutex<bool> = Mutex::new(false);
-    let mut has_kernels = HAS_KERNELS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut has_kernels = lock(&HAS_KERNELS);
     let client = match CLIENT.get() {
         Some(client) => client,
         None => Client::load(&pjrt::locate()?).map(|loaded| CLIENT.get_or_init(|| loaded))?,

@@ -76,6 +76,11 @@ impl DType {
         self.kind() == Kind::Complex
     }
 
+    /// The real numbers in an element.
+    pub(crate) fn parts(self) -> usize {
+        1 + usize::from(self.is_complex())
+    }
+
     /// The type of the real part.
     pub(crate) fn real(self) -> Self {
         match self {

@@ -62,12 +62,14 @@ impl Stage<'_> {
 }
 
 impl Link<'_> {
+    /// The slot that it writes, and then those that it reads.
+    fn slots(&self) -> impl Iterator<Item = usize> {
+        [self.write].into_iter().chain(self.reads.iter().copied())
+    }
+
     /// The slot of each buffer that the loops move through.
     fn buffers(&self) -> impl Iterator<Item = (usize, usize)> {
-        [self.write]
-            .into_iter()
-            .chain(self.reads.iter().copied().take(self.call.operation.arity()))
-            .enumerate()
+        self.slots().take(1 + self.call.operation.arity()).enumerate()
     }
 
     /// The number of the one axis that has `label`.
@@ -90,8 +92,8 @@ impl Cut {
 impl Chain<'_> {
     /// The slots that it shares with other stages, in ascending order.
     fn outer_slots(&self) -> Vec<usize> {
-        let all = self.links.iter().flat_map(|link| link.reads.iter().chain([&link.write]));
-        BTreeSet::from_iter(all.copied().filter(|slot| !self.inner.contains(slot))).into_iter().collect()
+        let all = self.links.iter().flat_map(Link::slots);
+        BTreeSet::from_iter(all.filter(|slot| !self.inner.contains(slot))).into_iter().collect()
     }
 
     fn tiles(&self) -> usize {

@@ -13,7 +13,6 @@ use crate::types::Dims;
 
 pub(in crate::cpu) struct Prepared {
     /// Each thread has a part of the scratch.
-    pub scratch_bytes: usize,
     part_bytes: usize,
     cuts: Vec<Cut>,
     team: Team,
@@ -51,7 +50,7 @@ impl Prepared {
         for (link, kernels) in
             chain.links.iter().zip(team.map(&chain.links, |link| Self::kernels(chain, link, plan)))
         {
-            let place = |(buffer, &slot): (usize, &usize)| match offsets[slot] {
+            let place = |(buffer, slot): (usize, usize)| match offsets[slot] {
                 Some(offset) => Place::Scratch(offset),
                 None => {
                     // After the operands comes the scale, which is the same for all tiles.
@@ -62,7 +61,7 @@ impl Prepared {
                     Place::Slot(index(slot), chain.cuts.iter().map(step).collect())
                 }
             };
-            let places = [&link.write].into_iter().chain(link.reads).enumerate().map(place).collect();
+            let places = link.slots().enumerate().map(place).collect();
             steps.push(Step { kernels: kernels?, places });
             if let Some(start) = offsets[link.write].filter(|_| chain.sums(link)) {
                 let (dtype, len) = plan.room(link.write);
@@ -81,20 +80,17 @@ impl Prepared {
                 sums.push(Sum { total, range: start..start + len * dtype.size(), slot: index(link.write) });
             }
         }
-        Ok(Self {
-            scratch_bytes: team.threads * part_bytes,
-            part_bytes,
-            cuts: chain.cuts.clone(),
-            team,
-            steps,
-            sums,
-        })
+        Ok(Self { part_bytes, cuts: chain.cuts.clone(), team, steps, sums })
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        self.team.threads * self.part_bytes
     }
 
     /// The offset in a thread's scratch of each slot that lies there, and the size of that scratch.
     fn lay_out(chain: &Chain, plan: &Plan) -> (Vec<Option<usize>>, usize) {
         let mut bytes = vec![None; plan.slots.len()];
-        let mut stages = Vec::from_iter(chain.links.iter().map(|link| [link.reads, &[link.write]].concat()));
+        let mut stages = Vec::from_iter(chain.links.iter().map(|link| Vec::from_iter(link.slots())));
         for link in &chain.links {
             let (dtype, len) = Self::room(chain, link.write, plan);
             if chain.inner.contains(&link.write) || chain.sums(link) {
@@ -137,7 +133,7 @@ impl Prepared {
     }
 
     /// # Safety
-    /// `addresses` are those of the chain's outer slots, and `scratch` has `self.scratch_bytes` that nothing else uses.
+    /// `addresses` are those of the chain's outer slots, and `scratch` has [`Self::scratch_bytes`] to itself.
     pub unsafe fn run(&self, addresses: &[*mut u8], scratch: *mut u8) {
         let (tiles, shared) =
             (self.cuts.iter().map(Cut::count).product::<usize>(), Shared((addresses, scratch)));

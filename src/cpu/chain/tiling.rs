@@ -33,13 +33,7 @@ impl<'a> Tiler<'a> {
     /// The cycles that the best tiles along `labels` save, and `links` with those tiles.
     pub fn tiled(&mut self, links: &[Link<'a>], labels: &[usize]) -> Option<(f64, Chain<'a>)> {
         let plan = self.plan;
-        let named = |slot: usize| {
-            links
-                .iter()
-                .flat_map(|link| link.reads.iter().chain([&link.write]))
-                .filter(|own| **own == slot)
-                .count()
-        };
+        let named = |slot: usize| links.iter().flat_map(Link::slots).filter(|own| *own == slot).count();
         let is_inner = |link: &&Link| {
             plan.slots[link.write].source == Source::Computed
                 && link.stride(labels[0], OUT) != 0

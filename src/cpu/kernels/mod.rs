@@ -13,6 +13,7 @@ mod progress;
 mod scalar;
 mod search;
 mod subnormals;
+mod tasks;
 mod threads;
 mod tiles;
 mod traffic;

@@ -77,8 +77,7 @@ impl Shape {
 
 /// The cycles that one thread needs for the arithmetic alone, at two vector operations a cycle.
 pub(in crate::cpu) fn least_cycles(multiply_adds: f64, dtype: DType) -> f64 {
-    multiply_adds * (dtype.size() * dtype.size() / dtype.real().size()) as f64
-        / (2 * machine::vectors().0) as f64
+    multiply_adds * (dtype.size() * dtype.parts()) as f64 / (2 * machine::vectors().0) as f64
 }
 
 /// Roughly the cycles that one thread needs for these loops.

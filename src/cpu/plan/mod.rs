@@ -339,12 +339,11 @@ impl Planner<'_> {
             let (ty, view) = (self.program.ty(*start), self.views[start].clone());
             // An inner loop goes on updating what the outer one carries.
             let is_ours = self.homes.contains(&Some(view.slot)) && self.pending[view.slot] == 1;
-            let is_whole = self.dtype(&view) == ty.dtype
-                && self.fills_slot(&view, &ty.shape, &Layout::row_major(ty.rank()));
-            carried.push(if is_ours && is_whole {
+            let layout = Layout::row_major(ty.rank());
+            carried.push(if is_ours && self.is_whole(&view, ty, &layout) {
                 view
             } else {
-                self.copy_as(&view, ty, &Layout::row_major(ty.rank()))
+                self.copy_as(&view, ty, &layout)
             });
         }
         let donated = Vec::from_iter((0..first.len()).map(|k| (1 + fixed.len() + k, k)));

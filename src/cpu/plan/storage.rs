@@ -98,7 +98,7 @@ impl Planner<'_> {
             && self.fills_slot(view, shape, &self.layout(value, Layout::of(&view.strides, 0..shape.len())))
     }
 
-    pub(super) fn fills_slot(&self, view: &View, shape: &[usize], layout: &Layout) -> bool {
+    fn fills_slot(&self, view: &View, shape: &[usize], layout: &Layout) -> bool {
         view.offset == 0
             && view.has_layout(shape, layout)
             && self.plan.slots[view.slot].ty.len() == shape.iter().product::<usize>()
@@ -115,11 +115,15 @@ impl Planner<'_> {
         out
     }
 
+    /// True if the slot of `view` holds just a tensor of type `ty`, in `layout`.
+    pub(super) fn is_whole(&self, view: &View, ty: &Type, layout: &Layout) -> bool {
+        self.dtype(view) == ty.dtype && self.fills_slot(view, &ty.shape, layout)
+    }
+
     /// A slot that holds just `value`, in `layout` and in its own element type.
     pub(super) fn whole_slot(&mut self, value: Value, layout: &Layout) -> usize {
         let (ty, view) = (self.program.ty(value), self.views[&value].clone());
-        let is_whole = self.dtype(&view) == ty.dtype && self.fills_slot(&view, &ty.shape, layout);
-        if is_whole { view.slot } else { self.copy_as(&view, ty, layout).slot }
+        if self.is_whole(&view, ty, layout) { view.slot } else { self.copy_as(&view, ty, layout).slot }
     }
 
     /// A slot whose first element is the scalar `value`.

@@ -79,7 +79,7 @@ impl Shape {
 
     /// Hardly any shape for these loops takes fewer cycles.
     pub fn least_cycles(axes: &[Axis], dtype: DType, team: Team) -> f64 {
-        1.3 * tiles::size(axes) as f64 * PER_CHUNK * parts(dtype)
+        1.3 * tiles::size(axes) as f64 * PER_CHUNK * dtype.parts() as f64
             / (VECTORS * lanes(dtype) * team.threads) as f64
     }
 
@@ -162,9 +162,9 @@ impl Shape {
         } else {
             rest.div_ceil(lanes)
         };
-        let loads = parts(self.dtype) + f64::from(self.factors == Factors::Pair);
+        let loads = self.dtype.parts() as f64 + f64::from(self.factors == Factors::Pair);
         let mut computing =
-            lines * (PER_CHUNK * loads * chunks as f64 + PER_REST * parts(self.dtype) * rests as f64);
+            lines * (PER_CHUNK * loads * chunks as f64 + PER_REST * self.dtype.parts() as f64 * rests as f64);
         computing += match self.line_is_summed {
             true => PER_LINE * lines + PER_STORE * points,
             false if lines == points && chunks >= 4 => {
@@ -222,9 +222,4 @@ impl Shape {
 
 fn lanes(dtype: DType) -> usize {
     (machine::vectors().0 / dtype.size()).max(1)
-}
-
-/// The real numbers in an element.
-fn parts(dtype: DType) -> f64 {
-    (dtype.size() / dtype.real().size()) as f64
 }

@@ -9,7 +9,7 @@ mod lines;
 
 use std::ops::Range;
 
-use pulp::{Simd, WithSimd};
+use pulp::Simd;
 
 pub(super) use self::blocking::Shape;
 use self::lines::{Factors, Lines};
@@ -17,9 +17,10 @@ use super::ahead::{self, Ahead};
 use super::copy::Copy;
 use super::machine::LINE;
 use super::scalar::Scalar;
+use super::tasks::Tasks;
 use super::threads::Team;
 use super::tiles::{self, Axes, Tiles};
-use super::{Operands, machine, progress, store};
+use super::{Operands, progress, store};
 use crate::cpu::call::{Axis, LHS, OUT, RHS, simplify};
 use crate::types::Number;
 
@@ -63,11 +64,9 @@ impl Loops {
     /// The loops stay inside the buffers.
     pub unsafe fn run<T: Scalar>(&self, operands: Operands<T>) {
         let operands = &if self.swapped { operands.swapped() } else { operands };
-        self.team.split(tiles::divide(self.boxes.len(), self.terms).0, &|tasks| {
-            machine::with_scratch(self.scratch.iter().sum::<usize>() * size_of::<T>(), |scratch| {
-                machine::ARCH.dispatch(Tasks { loops: self, tasks, operands, scratch: scratch.cast() });
-            });
-        });
+        let count = tiles::divide(self.boxes.len(), self.terms).0;
+        // SAFETY: passed on from the caller.
+        unsafe { self.share(self.team, count, self.scratch.iter().sum(), operands) }
     }
 }
 
@@ -96,33 +95,28 @@ impl Tile {
     }
 }
 
-/// Made only by [`Loops::run`], whose caller vouches for the buffers.
-struct Tasks<'a, T> {
-    loops: &'a Loops,
-    tasks: Range<usize>,
-    operands: &'a Operands<T>,
-    scratch: *mut T,
-}
-
-impl<T: Scalar> WithSimd for Tasks<'_, T> {
-    type Output = ();
-
+impl Tasks for Loops {
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let Self { loops, tasks, operands, scratch } = self;
-        let copies = [0, loops.scratch[OUT], loops.scratch[OUT] + loops.scratch[LHS]]
-            .map(|at| scratch.wrapping_add(at));
+    unsafe fn run_tasks<S: Simd, T: Scalar>(
+        &self,
+        simd: S,
+        tasks: Range<usize>,
+        operands: &Operands<T>,
+        scratch: *mut T,
+    ) {
+        let copies =
+            [0, self.scratch[OUT], self.scratch[OUT] + self.scratch[LHS]].map(|at| scratch.wrapping_add(at));
         let (mut held, mut totals, mut term) = ([None; 3], Vec::new(), 0);
-        let mut boxes = loops.boxes.iter(tasks.start * loops.terms..tasks.end * loops.terms);
+        let mut boxes = self.boxes.iter(tasks.start * self.terms..tasks.end * self.terms);
         let mut work = 0;
         while let Some((at, tile)) = boxes.next() {
-            let (here, is_first, is_last) = (operands.offset(at), term == 0, term + 1 == loops.terms);
-            let mut ahead = Ahead::new(&loops.lines, operands, at, || {
-                let lines = tile.points.len() * if loops.line_is_summed { tile.steps.len() } else { 1 };
+            let (here, is_first, is_last) = (operands.offset(at), term == 0, term + 1 == self.terms);
+            let mut ahead = Ahead::new(&self.lines, operands, at, || {
+                let lines = tile.points.len() * if self.line_is_summed { tile.steps.len() } else { 1 };
                 (boxes.upcoming(), lines * (tile.len / lines::chunk::<S, T>()).max(1))
             });
             let mut own = Operands { accumulate: here.accumulate || !is_first, ..here };
-            // SAFETY: see `Tasks`. A box is part of the loops, and the scratch has room for the largest.
+            // SAFETY: passed on from the caller. A box is part of the loops, and the scratch has room for the largest.
             unsafe {
                 for (b, from) in [(LHS, &mut own.lhs), (RHS, &mut own.rhs)] {
                     let Some(copy) = &tile.copies[b] else { continue };
@@ -135,10 +129,10 @@ impl<T: Scalar> WithSimd for Tasks<'_, T> {
                 if tile.copies[OUT].is_some() {
                     own = Operands { out: copies[OUT], alpha: T::ONE, accumulate: !is_first, ..own };
                 }
-                let lines = Lines { len: tile.len, steps: &tile.steps, factors: loops.factors };
-                if !loops.line_is_summed {
+                let lines = Lines { len: tile.len, steps: &tile.steps, factors: self.factors };
+                if !self.line_is_summed {
                     lines.store(simd, own, &tile.points, &mut ahead);
-                } else if loops.terms == 1 {
+                } else if self.terms == 1 {
                     lines.sum(simd, own, &tile.points, &mut ahead, |i, sum| {
                         store(here.offset(tile.points[i]), 1, |_| sum)
                     });

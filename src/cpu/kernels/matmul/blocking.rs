@@ -166,7 +166,7 @@ impl Shape {
             lanes: vector / size,
             width,
             element_size: size,
-            parts: size / dtype.real().size(),
+            parts: dtype.parts(),
             team,
             context: context.swapped(swapped),
             choices: Choices::default(),

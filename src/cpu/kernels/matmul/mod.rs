@@ -11,7 +11,7 @@ mod micro;
 
 use std::ops::Range;
 
-use pulp::{Simd, WithSimd};
+use pulp::Simd;
 
 use self::blocking::ROWS;
 pub(super) use self::blocking::Shape;
@@ -22,9 +22,10 @@ use super::ahead::{self, Ahead};
 use super::copy::Copy;
 use super::machine::LINE;
 use super::scalar::Scalar;
+use super::tasks::Tasks;
 use super::threads::Team;
 use super::tiles::{self, Tiles};
-use super::{Operands, machine, progress};
+use super::{Operands, progress};
 use crate::cpu::call::{Axis, LHS, OUT, RHS, simplify};
 use crate::types::DType;
 
@@ -145,11 +146,9 @@ impl Matmul {
     /// The loops stay inside the buffers.
     pub unsafe fn run<T: Scalar>(&self, operands: Operands<T>) {
         let operands = &if self.swapped { operands.swapped() } else { operands };
-        self.team.split(self.batch.len() * self.rows.len() * self.column_parts, &|tasks| {
-            machine::with_scratch((self.scratch[0] + self.scratch[1]) * size_of::<T>(), |scratch| {
-                machine::ARCH.dispatch(Tasks { matmul: self, tasks, operands, scratch: scratch.cast() });
-            });
-        });
+        let count = self.batch.len() * self.rows.len() * self.column_parts;
+        // SAFETY: passed on from the caller.
+        unsafe { self.share(self.team, count, self.scratch.iter().sum(), operands) }
     }
 
     #[inline(always)]
@@ -172,50 +171,51 @@ impl Matmul {
     }
 }
 
-/// Made only by [`Matmul::run`], whose caller vouches for the buffers.
-struct Tasks<'a, T> {
-    matmul: &'a Matmul,
-    tasks: Range<usize>,
-    operands: &'a Operands<T>,
-    scratch: *mut T,
-}
-
-impl<T: Scalar> WithSimd for Tasks<'_, T> {
-    type Output = ();
-
+impl Tasks for Matmul {
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        // SAFETY: see `Tasks`.
+    unsafe fn run_tasks<S: Simd, T: Scalar>(
+        &self,
+        simd: S,
+        tasks: Range<usize>,
+        operands: &Operands<T>,
+        scratch: *mut T,
+    ) {
+        // SAFETY: passed on from the caller.
         unsafe {
             match T::DTYPE {
-                DType::F32 | DType::C64 => self.run::<S, f32>(simd),
-                DType::F64 | DType::C128 => self.run::<S, f64>(simd),
+                DType::F32 | DType::C64 => self.multiply::<S, T, f32>(simd, tasks, operands, scratch),
+                DType::F64 | DType::C128 => self.multiply::<S, T, f64>(simd, tasks, operands, scratch),
                 other => panic!("no matrix product for {other}"),
             }
         }
     }
 }
 
-impl<T: Scalar> Tasks<'_, T> {
-    /// `T` is `R`, or a pair of them.
+impl Matmul {
+    /// As [`Tasks::run_tasks`]. `T` is `R`, or a pair of them.
     #[inline(always)]
-    unsafe fn run<S: Simd, R: Real>(self, simd: S) {
-        let Self { matmul, scratch, operands, tasks } = self;
-        let (packed_rows, mut in_scratch) = (scratch.wrapping_add(matmul.scratch[0]), None);
+    unsafe fn multiply<S: Simd, T: Scalar, R: Real>(
+        &self,
+        simd: S,
+        tasks: Range<usize>,
+        operands: &Operands<T>,
+        scratch: *mut T,
+    ) {
+        let (packed_rows, mut in_scratch) = (scratch.wrapping_add(self.scratch[0]), None);
         let mut position = Position { task: tasks.start, depth: 0, column: 0 };
         while position.task < tasks.end {
-            let Located { at, batch, rows, columns, depth, next } = matmul.locate(position);
-            let mut ahead = Ahead::new(&matmul.lines, operands, at, || {
+            let Located { at, batch, rows, columns, depth, next } = self.locate(position);
+            let mut ahead = Ahead::new(&self.lines, operands, at, || {
                 let panels = rows.offsets.len().div_ceil(micro::PANEL_ROWS * size_of::<R>() / size_of::<T>());
                 let tiles =
                     batch.offsets.len() * panels * columns.vectors.len().div_ceil(micro::sizes::<S, T>().1);
-                (matmul.locate(next).at, tiles * depth.steps[0].len().div_ceil(STEPS_PER_FETCH))
+                (self.locate(next).at, tiles * depth.steps[0].len().div_ceil(STEPS_PER_FETCH))
             });
             let mut here = operands.offset(at);
             here.accumulate |= position.depth > 0;
             // SAFETY: the boxes are parts of the loops, and the scratch has room for the largest.
             unsafe {
-                if let Some(packers) = matmul.row_packers.get(batch.shape) {
+                if let Some(packers) = self.row_packers.get(batch.shape) {
                     if position.column == 0 {
                         packers[rows.shape][depth.shape].run_here(Operands::plain(packed_rows, here.lhs));
                     }
@@ -231,8 +231,8 @@ impl<T: Scalar> Tasks<'_, T> {
                         operands.rhs = scratch;
                     }
                     let steps = &depth.steps[usize::from(columns.is_packed)];
-                    let fetches_result = matmul.lines[OUT].is_empty() && steps.len() >= 8;
-                    Panels { operands, columns, steps, fetches_result, panel_lines: &matmul.panel_lines }
+                    let fetches_result = self.lines[OUT].is_empty() && steps.len() >= 8;
+                    Panels { operands, columns, steps, fetches_result, panel_lines: &self.panel_lines }
                         .run::<S, R>(simd, &rows.offsets, &mut ahead);
                 }
             }
