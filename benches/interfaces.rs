@@ -1,29 +1,16 @@
 //! The same contractions through every interface: `cargo bench --bench interfaces [calls|shapes|memory|files]...`.
 
-use std::hint::black_box;
+mod timing;
+
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use tensorhlo::ndarray::ArrayD;
 use tensorhlo::{AsOperand, DType, Element, Tensor, c64, c128, einsum, jit, ncon, tensor};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+use self::timing::median;
 
-/// The median microseconds of a call, over a quarter of a second. Short calls are timed in batches.
-fn median(mut call: impl FnMut() -> tensorhlo::Result<Tensor>) -> Result<f64> {
-    drop(call()?);
-    let (start, mut batch, mut samples) = (Instant::now(), 1, Vec::new());
-    while samples.len() < 5 || start.elapsed() < Duration::from_millis(250) {
-        let sample = Instant::now();
-        (0..batch).try_for_each(|_| call().map(|result| drop(black_box(result))))?;
-        match sample.elapsed().as_secs_f64() * 1e6 {
-            ..20.0 => batch *= 2,
-            time => samples.push(time / f64::from(batch)),
-        }
-    }
-    samples.sort_by(f64::total_cmp);
-    Ok(samples[samples.len() / 2])
-}
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// `ncon`'s labels for each operand of an einsum string.
 fn numbered(subscripts: &str) -> Vec<Vec<i32>> {

@@ -10,6 +10,7 @@ mod files;
 mod front;
 mod hlo;
 mod ir;
+pub mod linalg;
 mod npy;
 mod ops;
 mod order;

@@ -2,6 +2,8 @@
 
 use indexmap::{IndexMap, IndexSet};
 
+use crate::Factorization;
+
 /// A range of bytes in the source text.
 pub type Span = std::ops::Range<usize>;
 
@@ -15,9 +17,17 @@ pub const UNNAMED: &str = "result";
 #[derive(Clone, Debug)]
 pub struct Program {
     /// At least one.
-    pub statements: Vec<Statement>,
+    pub items: Vec<Item>,
     /// The names after `return`; empty if there is none.
     pub returns: Vec<Name>,
+}
+
+/// One line of a program.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, clippy::large_enum_variant)]
+pub enum Item {
+    Statement(Statement),
+    Factorization(Factorization),
 }
 
 /// `target := value`, or one of the other assignments.
@@ -228,23 +238,55 @@ pub struct Operand {
     pub updated: bool,
 }
 
+impl Item {
+    /// The names that it writes.
+    pub fn targets(&self) -> Vec<&Name> {
+        match self {
+            Self::Statement(statement) => vec![&statement.target],
+            Self::Factorization(factorization) => {
+                factorization.targets.iter().map(|target| &target.name).collect()
+            }
+        }
+    }
+
+    /// How it writes them.
+    pub fn assign(&self) -> Assign {
+        if let Self::Statement(statement) = self { statement.assign } else { Assign::Define }
+    }
+
+    /// The names on its right side, from left to right.
+    pub fn reads(&self) -> Vec<&Name> {
+        let values = match self {
+            Self::Statement(statement) => vec![&statement.value],
+            Self::Factorization(Factorization { arguments, settings, .. }) => arguments
+                .iter()
+                .map(|argument| &argument.value)
+                .chain(settings.iter().map(|(_, value)| value))
+                .collect(),
+        };
+        let mut names = Vec::new();
+        values.into_iter().for_each(|value| value.walk(&mut |expr| names.extend(expr.name())));
+        names
+    }
+}
+
 impl Program {
     /// The names that are used before they are defined, in order of first use.
     pub fn operands(&self) -> Vec<Operand> {
         let mut operands = IndexMap::<&str, Operand>::new();
         let mut defined = IndexSet::<&str>::new();
         let operand = |name: &Name, required| Operand { name: name.clone(), required, updated: false };
-        for Statement { target, assign, value, .. } in &self.statements {
-            value.walk(&mut |expr| {
-                if let Some(name) = expr.name().filter(|name| !defined.contains(&*name.text)) {
-                    operands.entry(&name.text).or_insert_with(|| operand(name, true));
+        for item in &self.items {
+            for name in item.reads().into_iter().filter(|name| !defined.contains(&*name.text)) {
+                operands.entry(&name.text).or_insert_with(|| operand(name, true));
+            }
+            for target in item.targets() {
+                if item.assign() == Assign::Define {
+                    defined.insert(&target.text);
+                } else if !defined.contains(&*target.text) {
+                    let required = item.assign() != Assign::Overwrite;
+                    operands.entry(&target.text).or_insert_with(|| operand(target, required)).updated = true;
                 }
-            });
-            if *assign == Assign::Define {
-                defined.insert(&target.text);
-            } else if !defined.contains(&*target.text) {
-                let required = *assign != Assign::Overwrite;
-                operands.entry(&target.text).or_insert_with(|| operand(target, required)).updated = true;
             }
         }
         for name in self.returns.iter().filter(|name| !defined.contains(&*name.text)) {
@@ -253,18 +295,21 @@ impl Program {
         operands.into_values().collect()
     }
 
-    /// The names after `return`, or else the target of the last statement.
-    pub fn results(&self) -> &[Name] {
-        match self.statements.last() {
-            Some(last) if self.returns.is_empty() => std::slice::from_ref(&last.target),
-            _ => &self.returns,
+    /// The names after `return`, or else the targets of the last line.
+    pub fn results(&self) -> Vec<&Name> {
+        match self.items.last() {
+            Some(last) if self.returns.is_empty() => last.targets(),
+            _ => self.returns.iter().collect(),
         }
     }
 
     /// As [`Program::results`], but none if the program ends by writing to an operand and has no `return`.
-    pub fn new_results(&self) -> &[Name] {
+    pub fn new_results(&self) -> Vec<&Name> {
         let results = self.results();
-        let defines = |s: &Statement| s.assign == Assign::Define && s.target.text == results[0].text;
-        if self.returns.is_empty() && !self.statements.iter().any(defines) { &[] } else { results }
+        let defines = |item: &Item| {
+            item.assign() == Assign::Define
+                && item.targets().iter().any(|target| target.text == results[0].text)
+        };
+        if self.returns.is_empty() && !self.items.iter().any(defines) { Vec::new() } else { results }
     }
 }

@@ -93,7 +93,7 @@ impl Einsum {
         let indices = Some(Indices { labels: left, split: None, span: output.span });
         let statement =
             Statement { target, indices, assign: Assign::Define, value, order: None, label_names };
-        Ok(Program { statements: vec![statement], returns: Vec::new() })
+        Ok(Program { items: vec![Item::Statement(statement)], returns: Vec::new() })
     }
 
     /// The hidden axes, then the labels that occur once, in sorted order.

@@ -35,6 +35,11 @@ pub(crate) fn resolve(statement: &mut Statement) -> Result<()> {
     rules.scope(&mut statement.value, Some(left))
 }
 
+/// As [`resolve`], where the labels that occur once are open too, as are those that are `kept`.
+pub(crate) fn resolve_open(expr: &mut Expr, names: &IndexSet<String>, kept: &[LabelId]) -> Result<()> {
+    Rules { names, kept: kept.into() }.scope(expr, None)
+}
+
 struct Rules<'a> {
     names: &'a IndexSet<String>,
     kept: Vec<LabelId>,

@@ -7,10 +7,12 @@ mod ast;
 mod crossings;
 mod diagnostic;
 mod einsum;
+mod factorization;
 mod labels;
 mod parser;
 
 pub use ast::*;
 pub use diagnostic::Diagnostic;
 pub use einsum::Einsum;
+pub use factorization::{Factorization, Method, Part, Setting, Target};
 pub use parser::{is_constant, normalize, parse};

@@ -13,13 +13,13 @@ pub fn checks(program: &Program, transcript: &Transcript) -> syn::Result<Vec<Tok
     let operands = program.operands();
     let number = |name: &Name| operands.iter().position(|operand| operand.name.text == name.text);
     let mut pairs = Vec::new();
-    for (at, statement) in program.statements.iter().enumerate().filter(|(_, s)| s.assign != Assign::Define) {
-        let mut later: Vec<&Name> = program.returns.iter().collect();
-        for next in &program.statements[at + 1..] {
-            later.extend((next.assign != Assign::Define).then_some(&next.target));
-            next.value.walk(&mut |expr| later.extend(expr.name()));
+    for (at, item) in program.items.iter().enumerate().filter(|(_, item)| item.assign() != Assign::Define) {
+        let (target_name, mut later) = (item.targets()[0], Vec::from_iter(&program.returns));
+        for next in &program.items[at + 1..] {
+            later.extend(next.targets().into_iter().filter(|_| next.assign() != Assign::Define));
+            later.extend(next.reads());
         }
-        let Some(written) = number(&statement.target) else { continue };
+        let Some(written) = number(target_name) else { continue };
         for (name, other) in later
             .into_iter()
             .filter_map(|name| Some((name, number(name)?)))
@@ -29,10 +29,8 @@ pub fn checks(program: &Program, transcript: &Transcript) -> syn::Result<Vec<Tok
             let [target, rest] = [a, b].map(|host| words(host.tokens.clone()));
             let starts_path = |at: usize| at == 0 || rest[at - 1] != ".";
             if (0..rest.len()).any(|at| starts_path(at) && rest[at..].starts_with(&target)) {
-                let message = format!(
-                    "`{}` is evaluated before this block writes `{}`",
-                    name.text, statement.target.text
-                );
+                let message =
+                    format!("`{}` is evaluated before this block writes `{}`", name.text, target_name.text);
                 return Err(error(
                     &Diagnostic::new(message).at(&name.span).help("use the plain name, or start a new block"),
                     transcript,

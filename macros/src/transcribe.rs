@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use proc_macro2::{Delimiter, Group, Spacing, Span, TokenStream, TokenTree};
-use tensorhlo_grammar::Function;
+use tensorhlo_grammar::{Function, Method};
 
 /// The macro's input as text.
 #[derive(Default)]
@@ -73,6 +73,15 @@ impl Transcript {
                 continue;
             }
             let (len, after) = (operand_len(rest), self.text.trim_end().chars().next_back());
+            if let [TokenTree::Ident(method), TokenTree::Group(inner)] = &rest[..len]
+                && self.follows_targets(Method::named(&method.to_string()).is_some())
+                && inner.delimiter() == Delimiter::Parenthesis
+            {
+                self.push(&method.to_string(), method.span());
+                self.enclosed(inner, "()", |this| this.arguments(inner.stream()));
+                rest = &rest[len..];
+                continue;
+            }
             if len > 0 {
                 self.operand(&rest[..len]);
                 rest = &rest[len..];
@@ -87,6 +96,38 @@ impl Transcript {
             };
             self.push(&text, first.span());
             rest = &rest[if operator == "return" { 1 } else { operator.len() }..];
+        }
+    }
+
+    /// True if the text ends in the left side of a factorization. One target with labels is that only for a method.
+    fn follows_targets(&self, is_method: bool) -> bool {
+        let line = self.text.rsplit('\n').next().unwrap_or_default().trim_end();
+        let Some(left) = line.strip_suffix(":=").or(line.strip_suffix('=')) else { return false };
+        left.contains("], ") || is_method && left.contains('[')
+    }
+
+    /// Those of a factorization. The value of a setting is any Rust expression.
+    fn arguments(&mut self, tokens: TokenStream) {
+        let tokens = Vec::from_iter(tokens);
+        let starts_setting = |at: &usize| match &tokens[*at..] {
+            [before, TokenTree::Ident(_), equals, ..] => {
+                (is_punct(before, ';') || is_punct(before, ',')) && is_punct(equals, '=')
+            }
+            [last] => is_punct(last, ','),
+            _ => false,
+        };
+        let starts = Vec::from_iter((0..tokens.len()).filter(starts_setting).chain([tokens.len()]));
+        self.notation(tokens[..starts[0]].iter().cloned().collect(), "; ");
+        for (number, range) in starts.windows(2).enumerate() {
+            let [_, key, _, value @ ..] = &tokens[range[0]..range[1]] else { continue };
+            self.push(&format!("{} {key}=", if number == 0 { ';' } else { ',' }), key.span());
+            match value {
+                [TokenTree::Literal(_)] => self.operand(value),
+                [word] if ["true", "false"].contains(&&*word.to_string()) => {
+                    self.push(&word.to_string(), word.span())
+                }
+                _ => self.host(value),
+            }
         }
     }
 

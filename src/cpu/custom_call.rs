@@ -6,9 +6,10 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use lru::LruCache;
+use tensorhlo_linalg::Routine;
 
 use super::call::Call;
-use super::kernels::{Context, Kernel, guarded};
+use super::kernels::{Context, Kernel, guarded, run_routine};
 use crate::pjrt::RawBuffer;
 use crate::types::DType;
 
@@ -22,13 +23,22 @@ static KERNELS: LazyLock<Mutex<LruCache<Signature, Arc<Kernel>>>> =
 pub(crate) fn run_call(
     attributes: &[(&str, &[i64])],
     reads: &[RawBuffer],
-    write: &RawBuffer,
+    writes: &[RawBuffer],
 ) -> Result<(), String> {
     guarded(|| {
-        let call = Call::decode(attributes).ok_or("a custom call has unknown attributes")?;
+        let unknown = "a custom call has unknown attributes or results";
+        if let [("routine", words)] = attributes {
+            let types = Vec::from_iter(reads.iter().chain(writes).map(|buffer| buffer.ty.clone()));
+            let data = Vec::from_iter(reads.iter().chain(writes).map(|buffer| buffer.data));
+            // SAFETY: XLA lends buffers of these types, and no other aliases a result.
+            return unsafe {
+                run_routine(Routine::decode(words).ok_or(unknown)?, &types, &data, reads.len())
+            };
+        }
+        let (Some(call), [write]) = (Call::decode(attributes), writes) else { return Err(unknown.into()) };
         // An operand beyond those that the call reads is the result's old value, in the result's own memory.
         let reads = &reads[..reads.len().min(call.reads())];
-        let rooms = reads.iter().chain([write]).map(|buffer| (buffer.dtype, buffer.len)).collect();
+        let rooms = reads.iter().chain([write]).map(|buffer| (buffer.ty.dtype, buffer.ty.len())).collect();
         let kernel = prepared((call, rooms))?;
         let pointers =
             [0, 1, 2].map(|i| reads.get(i).map_or(std::ptr::null(), |buffer| buffer.data.cast_const()));

@@ -3,12 +3,13 @@
 #![allow(unsafe_code)]
 
 use smallvec::SmallVec;
+use tensorhlo_linalg::Routine;
 
 use super::chain::{self, Stage};
 use super::kernels::{self, Kernel, Team};
 use super::memory::{self, Buffer};
 use super::plan::{Plan, Slot, Source, Step};
-use crate::types::c128;
+use crate::types::{Type, c128};
 use crate::{Error, Result};
 
 /// The memory that chains may add to what the steps need one by one.
@@ -35,6 +36,7 @@ enum Code {
     Call(Kernel),
     Repeat { body: Direct, count: usize, fixed: usize },
     Chain(chain::Prepared),
+    Linalg { routine: Routine, types: Vec<Type>, reads: usize },
 }
 
 /// A byte offset into the scratch memory, or else an index.
@@ -126,7 +128,9 @@ impl Direct {
         let scratch = scratch.as_deref_mut().unwrap_or_default().as_mut_ptr();
         let (inputs, outputs) = (|i: usize| inputs[i].as_ptr(), &mut |i: usize| outputs[i].as_mut_ptr());
         // SAFETY: all sizes are checked or were just allocated.
-        kernels::guarded(|| unsafe { self.execute(&inputs, outputs, scratch) }).map_err(Error::Execution)
+        kernels::guarded(|| unsafe { self.execute(&inputs, outputs, scratch) })
+            .flatten()
+            .map_err(Error::Execution)
     }
 
     /// # Safety
@@ -136,7 +140,7 @@ impl Direct {
         inputs: &dyn Fn(usize) -> *const u8,
         outputs: &mut dyn FnMut(usize) -> *mut u8,
         scratch: *mut u8,
-    ) {
+    ) -> Result<(), String> {
         let mut address = |place: &Place| match *place {
             Place::Input(index) => inputs(index).cast_mut(),
             Place::Output(index) => outputs(index),
@@ -162,6 +166,14 @@ impl Direct {
                             address(scratch),
                         );
                     }
+                    Code::Linalg { routine, types, reads } => {
+                        kernels::run_routine(
+                            *routine,
+                            types,
+                            &Vec::from_iter(places.iter().map(&mut address)),
+                            *reads,
+                        )?;
+                    }
                     Code::Repeat { body, count, fixed } => {
                         let round = std::cell::Cell::new(0i64);
                         let all = Vec::from_iter(
@@ -173,12 +185,13 @@ impl Direct {
                                 &|i| all[i].cast_const(),
                                 &mut |i| all[1 + fixed + i],
                                 address(scratch),
-                            );
+                            )?;
                         }
                     }
                 }
             }
         }
+        Ok(())
     }
 }
 
@@ -193,6 +206,9 @@ impl Code {
             Stage::Step(Step::Repeat { body, count, operands, .. }) => {
                 Ok(Self::Repeat { body: Direct::new(body)?, count: *count, fixed: operands.len() })
             }
+            Stage::Step(Step::Linalg { routine, types, reads, .. }) => {
+                Ok(Self::Linalg { routine: *routine, types: types.clone(), reads: reads.len() })
+            }
             Stage::Chain(chain) => {
                 chain::Prepared::new(chain, plan).map(Self::Chain).map_err(Error::Execution)
             }
@@ -201,7 +217,7 @@ impl Code {
 
     fn scratch_bytes(&self) -> Option<usize> {
         match self {
-            Self::Call(_) => None,
+            Self::Call(_) | Self::Linalg { .. } => None,
             Self::Repeat { body, .. } => Some(body.scratch_bytes),
             Self::Chain(chain) => Some(chain.scratch_bytes()),
         }

@@ -101,6 +101,13 @@ impl Batch<'_> {
                 };
             }
             Op::Concatenate(_, axis) => *axis += 1,
+            Op::Linalg(linalg) => {
+                let first = linalg.first_linear();
+                for (position, operand) in linalg.operands.iter_mut().enumerate() {
+                    *operand = if position < first { self.current(*operand) } else { self.stack(*operand) };
+                }
+                return self.builder.push(op, ty);
+            }
             Op::Convert(_) | Op::Map(..) | Op::Reshape(_) | Op::Marked(..) => {}
             Op::Input(_) | Op::Constant(_) | Op::Largest(_) | Op::Repeat(_) | Op::Result(..) => {
                 unreachable!("not in a derivative")

@@ -2,16 +2,18 @@
 
 use std::collections::HashMap;
 
+use super::linalg::Spectra;
 use super::marks::Custom;
 use super::transpose::{self, Link};
 use crate::Result;
-use crate::ir::{Builder, Factor, Function, Mark, Node, Op, Scale, Term, Value};
+use crate::ir::{Builder, Decomposed, Factor, Function, Mark, Node, Op, Scale, Term, Value};
 use crate::trace::Recording;
 use crate::types::{Kind, Number};
 
 pub(super) struct Jvp<'a> {
-    recording: &'a mut Recording,
-    tangents: HashMap<Value, Value>,
+    pub(super) recording: &'a mut Recording,
+    pub(super) tangents: HashMap<Value, Value>,
+    pub(super) spectra: Spectra,
     /// If the result is going to be transposed: the calls of functions whose pullback the user has given.
     links: Option<&'a mut Vec<Link>>,
     /// For each such call, the tangents of its outputs.
@@ -28,27 +30,42 @@ impl<'a> Jvp<'a> {
         Self {
             recording,
             tangents: x.iter().copied().zip(tangents.iter().copied()).collect(),
+            spectra: Spectra::default(),
             links,
             calls: HashMap::new(),
         }
     }
 
     pub fn run(mut self, y: &[Value]) -> Result<Vec<Option<Value>>> {
-        for value in self.recording.builder.ancestors(y.iter().copied(), |_| false) {
+        self.spectra.needed = self.recording.builder.ancestors(y.iter().copied(), |_| false);
+        for value in self.spectra.needed.clone() {
             let node = self.recording.builder.node(value).clone();
-            let moves = node.op.operands().iter().any(|operand| self.tangents.contains_key(operand));
-            if moves
-                && node.ty.dtype.kind() != Kind::Integer
-                && let Some(tangent) = self.node(value, &node)?
-            {
-                self.tangents.insert(value, tangent);
-            }
+            let tangent = match self.spectral(value, &node) {
+                Some(tangent) => tangent,
+                None => self.plain(value, &node)?,
+            };
+            self.tangents.extend(tangent.map(|tangent| (value, tangent)));
+            self.follow_bonds(value);
         }
         Ok(y.iter().map(|value| self.tangent(*value)).collect())
     }
 
-    fn tangent(&self, value: Value) -> Option<Value> {
+    pub(super) fn tangent(&self, value: Value) -> Option<Value> {
         self.tangents.get(&value).copied()
+    }
+
+    /// By the rule that knows nothing of spectra.
+    fn plain(&mut self, value: Value, node: &Node) -> Result<Option<Value>> {
+        let moves = node.op.operands().iter().any(|operand| self.tangents.contains_key(operand));
+        if !moves || node.ty.dtype.kind() == Kind::Integer {
+            return Ok(None);
+        }
+        let guarded = self.losing_blocks(node);
+        let usual = Vec::from_iter(guarded.iter().map(|(operand, _)| (*operand, self.tangents[operand])));
+        self.tangents.extend(guarded);
+        let tangent = self.node(value, node);
+        self.tangents.extend(usual);
+        tangent
     }
 
     fn node(&mut self, value: Value, Node { op, ty }: &Node) -> Result<Option<Value>> {
@@ -89,6 +106,10 @@ impl<'a> Jvp<'a> {
                 let [x, y] = [operands[0], operands[operands.len() - 1]];
                 map(builder, *function, [x, y], value, [x, y].map(|operand| tangents.get(&operand).copied()))
             }
+            Op::Linalg(linalg) => self.routine(value, linalg),
+            // Its routine has entered the tangent.
+            Op::Result(..) => None,
+            _ if let Some((decomposed, piece)) = Decomposed::of(op) => self.piece(value, decomposed, piece),
             Op::Marked(Mark::Stop, _) => None,
             Op::Marked(Mark::Custom { .. }, operands) => {
                 let call = Custom::of(op);
@@ -104,7 +125,7 @@ impl<'a> Jvp<'a> {
             Op::Marked(_, operands) => self.tangent(operands[0]),
             // `Largest` is only ever a scale that cancels.
             Op::Input(_) | Op::Constant(_) | Op::Largest(_) => None,
-            Op::Repeat(_) | Op::Result(..) => {
+            Op::Repeat(_) => {
                 unreachable!("slices and exponents come after differentiation")
             }
         })
@@ -135,7 +156,7 @@ fn total(builder: &mut Builder, parts: [Option<Value>; 2]) -> Option<Value> {
 }
 
 /// The tangent of `result = function(x, y)`.
-fn map(
+pub(super) fn map(
     b: &mut Builder,
     function: Function,
     [x, y]: [Value; 2],
@@ -145,15 +166,6 @@ fn map(
     let one = b.filled_like(Number::ONE, x);
     let minus = |b: &mut Builder, x, y| b.combine(&[(Number::ONE, x), (-Number::ONE, y)]);
     let times = |b: &mut Builder, number, x| b.combine(&[(number, x)]);
-    // `x`, with 1 for 0.
-    let nonzero = |b: &mut Builder, x: Value| {
-        let (one, sign) = (b.filled_like(Number::ONE, x), b.map(Function::Sign, &[x]));
-        let size = b.map(Function::Abs, &[sign]);
-        let size = b.convert(size, b.ty(x).dtype);
-        let rounded = b.map(Function::Sign, &[size]);
-        let is_zero = minus(b, one, rounded);
-        b.combine(&[(Number::ONE, x), (Number::ONE, is_zero)])
-    };
     let slope = match function {
         Function::Divide => {
             let through_y =
@@ -211,4 +223,14 @@ fn map(
         Function::Maximum => unreachable!("exponents come after differentiation"),
     };
     Some(b.multiply(slope, dx?))
+}
+
+/// `x`, with 1 for 0.
+pub(super) fn nonzero(b: &mut Builder, x: Value) -> Value {
+    let (one, sign) = (b.filled_like(Number::ONE, x), b.map(Function::Sign, &[x]));
+    let size = b.map(Function::Abs, &[sign]);
+    let size = b.convert(size, b.ty(x).dtype);
+    let rounded = b.map(Function::Sign, &[size]);
+    let is_zero = b.combine(&[(Number::ONE, one), (-Number::ONE, rounded)]);
+    b.combine(&[(Number::ONE, x), (Number::ONE, is_zero)])
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::ir::{Mark, Op, Shared, Value};
 use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::trace::{AsTree, Flat, Function, Parts, Recording, Trace, Tree};
+use crate::types::Role;
 use crate::{Error, Result};
 
 /// `x`, with a derivative of zero.
@@ -45,14 +46,24 @@ pub fn with_pullback<F: Function<S, Inputs: 'static, Output: 'static>, S>(
     let inputs = Flat::of(&arguments)?;
     let output = function.apply(&mark_all(&Mark::Stop, &inputs, &[])?)?;
     let outputs = Flat::of::<F::Output>(&output)?;
-    let (x_lengths, y_lengths) = (inputs.lengths.clone(), outputs.lengths.clone());
+    let (x_roles, x_lengths) = (inputs.roles(), inputs.lengths.clone());
+    let (y_roles, y_lengths) = (outputs.roles(), outputs.lengths.clone());
+    let in_roles = |stored: Vec<Tensor>, roles: &[Role]| {
+        Vec::from_iter(stored.into_iter().zip(roles).map(|(x, role)| x.in_role(*role)))
+    };
     let rule = Rule(Box::new(move |[x, y, cotangents]| {
         let pulled = pullback(
-            &Parts::build(x, &x_lengths),
-            &Parts::build(y, &y_lengths),
-            &Parts::build(cotangents, &y_lengths),
+            &Parts::build(in_roles(x, &x_roles), &x_lengths),
+            &Parts::build(in_roles(y, &y_roles), &y_lengths),
+            &Parts::build(in_roles(cotangents, &y_roles), &y_lengths),
         )?;
-        Flat::of::<F::Inputs>(&pulled)?.leaves.iter().map(Operand::to_tensor).collect()
+        let roles = x_roles.iter().copied().chain(std::iter::repeat(Role::Dense));
+        Flat::of::<F::Inputs>(&pulled)?
+            .leaves
+            .iter()
+            .zip(roles)
+            .map(|(leaf, role)| leaf.to_tensor()?.stored_as(role))
+            .collect()
     }));
     let all =
         inputs.leaves.iter().chain(&outputs.leaves).map(AsOperand::as_operand).collect::<Result<Vec<_>>>()?;
@@ -114,7 +125,7 @@ impl Custom {
         let outputs: Vec<Value> = self.outputs.iter().map(marked).collect();
         let pulled = Trace::with(recording, |trace| {
             let tensors = |values: &[Value]| {
-                values.iter().map(|value| trace.tensor(*value, false)).collect::<Result<Vec<_>>>()
+                values.iter().map(|value| trace.tensor(*value, Role::Dense)).collect::<Result<Vec<_>>>()
             };
             let pulled = rule([tensors(&self.inputs)?, tensors(&outputs)?, tensors(cotangents)?])?;
             pulled.iter().map(|tensor| trace.value(&tensor.as_operand()?)).collect::<Result<Vec<_>>>()

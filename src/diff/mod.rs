@@ -6,6 +6,7 @@
 
 mod batch;
 mod jvp;
+mod linalg;
 mod marks;
 mod operators;
 mod prepared;
@@ -31,7 +32,8 @@ impl Recording {
     /// The tangents of `y`, given those of `x`.
     fn push_forward(&mut self, x: &[Value], tangents: &[Value], y: &[Value]) -> Result<Vec<Value>> {
         let results = Jvp::new(self, x, tangents, None).run(y)?;
-        Ok(self.or_zeros(results, y))
+        let tangents = self.or_zeros(results, y);
+        self.checked(x, y, tangents)
     }
 
     /// The cotangents of `x`, given those of `y`.

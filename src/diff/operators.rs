@@ -47,11 +47,23 @@ pub(super) struct Outcome<'a> {
 
 impl Outcome<'_> {
     pub fn like_x<T: Tree>(&mut self) -> T {
-        Parts::build(&mut self.tensors, &self.x.lengths)
+        self.like(self.x)
     }
 
     pub fn like_y<T: Tree>(&mut self) -> T {
-        Parts::build(&mut self.tensors, &self.y.lengths)
+        self.like(self.y)
+    }
+
+    /// A dense tensor for each of `x`.
+    pub fn jacobians<T: Tree>(&mut self) -> T {
+        Parts::build(&mut self.tensors, &self.x.lengths)
+    }
+
+    fn like<T: Tree>(&mut self, side: &Side) -> T {
+        Parts::build(
+            side.roles.iter().zip(&mut self.tensors).map(|(role, stored)| stored.in_role(*role)),
+            &side.lengths,
+        )
     }
 }
 
@@ -120,14 +132,14 @@ pub fn pushforward<F: Function<S>, S>(
 /// The value, and for each tensor in `x` the Jacobian: it has the axes of the value, then those of that tensor.
 ///
 /// For a complex tensor, a last axis of size 2 holds the derivatives by its real and by its imaginary part. The
-/// first of those is the complex derivative if the function is holomorphic.
+/// first of those is the complex derivative if the function is holomorphic. A diagonal tensor has one axis here.
 pub fn jacobian<F: Function<S, Output = Tensor>, S>(
     function: F,
     x: impl AsTree<F::First>,
     context: impl Context<F::Rest>,
 ) -> Result<(Tensor, F::First)> {
     let mut problem = Problem::new(&function, &Arguments::new(&x, &context)?, true)?;
-    problem.once(Operator::Jacobian, Vec::new()).map(|mut results| (results.like_y(), results.like_x()))
+    problem.once(Operator::Jacobian, Vec::new()).map(|mut results| (results.like_y(), results.jacobians()))
 }
 
 /// The value of a scalar function, its gradient, and the product of its Hessian with `tangent`.
@@ -153,5 +165,5 @@ pub fn hessian<F: Function<S, First = Tensor, Output = Tensor>, S>(
     let mut problem = Problem::new(&function, &Arguments::new(&x, &context)?, true)?;
     problem
         .once(Operator::Hessian, Vec::new())
-        .map(|mut results| (results.like_y(), results.like_x(), results.like_x()))
+        .map(|mut results| (results.like_y(), results.like_x(), results.jacobians()))
 }

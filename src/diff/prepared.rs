@@ -216,7 +216,8 @@ impl<F: Function<S, Output = Tensor>, S> Prepared<F, S> {
         x: impl AsTree<F::First>,
         context: impl Context<F::Rest>,
     ) -> Result<(Tensor, F::First)> {
-        self.run(Operator::Jacobian, x, context, &[]).map(|mut results| (results.like_y(), results.like_x()))
+        self.run(Operator::Jacobian, x, context, &[])
+            .map(|mut results| (results.like_y(), results.jacobians()))
     }
 
     /// See [`hvp`](crate::hvp).
@@ -240,7 +241,7 @@ impl<F: Function<S, First = Tensor, Output = Tensor>, S> Prepared<F, S> {
         context: impl Context<F::Rest>,
     ) -> Result<(Tensor, Tensor, Tensor)> {
         self.run(Operator::Hessian, x, context, &[])
-            .map(|mut results| (results.like_y(), results.like_x(), results.like_x()))
+            .map(|mut results| (results.like_y(), results.like_x(), results.jacobians()))
     }
 }
 

@@ -4,7 +4,7 @@ use super::batch;
 use crate::ir::{Builder, Factor, Op, Value, Window};
 use crate::tensor::{Operand, Tensor};
 use crate::trace::{Closure, Flat, Function, Recording};
-use crate::types::{Dims, Kind, Number, Type, c128, join};
+use crate::types::{Dims, Kind, Number, Role, Type, c128, join};
 use crate::{Error, Result};
 
 /// What to compute. The results of each are the function's own, and then those named here.
@@ -38,7 +38,9 @@ pub(super) struct Problem {
 #[derive(Clone)]
 pub(super) struct Side {
     pub values: Vec<Value>,
+    /// Of what is stored.
     pub types: Vec<Type>,
+    pub roles: Vec<Role>,
     pub lengths: Vec<usize>,
 }
 
@@ -51,30 +53,34 @@ pub(super) struct Arguments<'a> {
 }
 
 impl Side {
-    fn new(builder: &Builder, values: &[Value], lengths: &[usize]) -> Self {
+    fn new(builder: &Builder, values: &[Value], roles: &[Role], lengths: &[usize]) -> Self {
         Self {
             values: values.into(),
             types: values.iter().map(|value| builder.ty(*value).clone()).collect(),
+            roles: roles.into(),
             lengths: lengths.into(),
         }
     }
 
-    /// The leaves of a tangent or cotangent for this side, in its element types.
+    /// The leaves of a tangent or cotangent for this side, as it would store them.
     pub fn seed(&self, what: &str, seed: &Flat) -> Result<Vec<Tensor>> {
+        let whole = Vec::from_iter(self.types.iter().zip(&self.roles).map(|(ty, role)| role.whole(ty)));
         let fits = |(leaf, ty): (&Operand, &Type)| {
             leaf.signature().0.kind() <= ty.dtype.kind() && leaf.signature().1 == ty.shape()
         };
-        if *seed.lengths != *self.lengths || !seed.leaves.iter().zip(&self.types).all(fits) {
+        if *seed.lengths != *self.lengths || !seed.leaves.iter().zip(&whole).all(fits) {
             let given = join(seed.leaves.iter().map(|leaf| format!("{leaf:?}")), ", ");
             return Err(Error::Argument(format!(
                 "the {what} must be {}, but is {given}",
-                join(&self.types, ", ")
+                join(&whole, ", ")
             )));
         }
-        let cast = |(leaf, ty): (&Operand, &Type)| {
-            leaf.to_tensor().and_then(|x| if x.ty() == ty { Ok(x) } else { x.cast(ty.dtype) })
+        let cast = |((leaf, ty), role): ((&Operand, &Type), &Role)| {
+            leaf.to_tensor()?
+                .stored_as(*role)
+                .and_then(|x| if x.ty() == ty { Ok(x) } else { x.cast(ty.dtype) })
         };
-        seed.leaves.iter().zip(&self.types).map(cast).collect()
+        seed.leaves.iter().zip(&self.types).zip(&self.roles).map(cast).collect()
     }
 }
 
@@ -82,13 +88,15 @@ impl Problem {
     /// With `at_point`, the function may read the numbers of its arguments, so the trace holds only there.
     pub fn new<F: Function<S>, S>(function: &F, arguments: &Arguments, at_point: bool) -> Result<Self> {
         let mut recording = Recording::default();
+        recording.builder.differentiates = true;
         let parameters = recording.parameters(&arguments.all.leaves);
         for (parameter, leaf) in parameters.iter().zip(&arguments.all.leaves).filter(|_| at_point) {
-            recording.give(*parameter, leaf.to_tensor()?);
+            recording.give(*parameter, leaf.to_tensor()?.stored().clone());
         }
         let x = Side::new(
             &recording.builder,
             &parameters[..arguments.x_leaves],
+            &arguments.all.roles()[..arguments.x_leaves],
             &arguments.all.lengths[..arguments.x_vectors],
         );
         if let Some(ty) = x.types.iter().find(|ty| ty.dtype.kind() == Kind::Integer) {
@@ -96,8 +104,8 @@ impl Problem {
                 "there is no derivative with respect to integers, such as {ty}"
             )));
         }
-        let (y, lengths) = recording.apply(function, &parameters, &arguments.all)?;
-        let y = Side::new(&recording.builder, &y, &lengths);
+        let (y, roles, lengths) = recording.apply(function, &parameters, &arguments.all)?;
+        let y = Side::new(&recording.builder, &y, &roles, &lengths);
         Ok(Self { recording, parameters, x, y })
     }
 

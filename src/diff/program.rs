@@ -2,7 +2,7 @@
 
 use crate::ir::{Program, Value};
 use crate::trace::Recording;
-use crate::types::{Kind, Number, OperandType, Type};
+use crate::types::{Kind, Number, OperandType, Role};
 use crate::{Error, Options, Result};
 
 /// An operand named `tangent_A` is the tangent of the operand `A`.
@@ -16,6 +16,7 @@ impl Program {
     /// This program with its derivatives. It takes `operands`: its own, and among them any seeds.
     pub(crate) fn differentiate(&self, operands: &[(&str, &OperandType)], options: &Options) -> Result<Self> {
         let mut pass = Pass { recording: Recording::default(), inputs: Vec::new(), seeds: Vec::new() };
+        pass.recording.builder.differentiates = true;
         let mut all = Vec::new();
         for (name, operand) in operands {
             let own = self.operands().find(|(own, _)| own == name).map(|(_, ty)| ty.clone());
@@ -23,20 +24,30 @@ impl Program {
             let value = pass
                 .recording
                 .builder
-                .input(name, own.unwrap_or_else(|| Type::new(operand.dtype(), operand.shape())));
+                .input(name, own.unwrap_or_else(|| operand.role().stored(operand.dtype(), operand.shape())));
             list.push((name.to_string(), value));
             all.push((name.to_string(), value));
         }
         let results = pass.recording.builder.inline(self, &values(&pass.inputs));
         let mut outputs: Named = self.results().map(|(name, _)| name.into()).zip(results).collect();
+        let mut roles = Vec::from_iter((0..outputs.len()).map(|k| self.origin.role(k)));
+        let roles_of = |x: &Named| {
+            let is_diagonal =
+                |name: &str| operands.iter().any(|(own, ty)| *own == name && ty.role() == Role::Diagonal);
+            Vec::from_iter(
+                x.iter().map(|(name, _)| if is_diagonal(name) { Role::Diagonal } else { Role::Dense }),
+            )
+        };
         if let Some(names) = &options.grad {
-            let (x, cotangents) = (pass.chosen(names)?, pass.seeds_for(COTANGENT, &outputs)?);
+            let (x, cotangents) = (pass.chosen(names)?, pass.seeds_for(COTANGENT, &outputs, &roles)?);
+            roles.extend(roles_of(&x));
             let gradients = pass.recording.pull_back(&values(&x), &values(&outputs), &cotangents)?;
             outputs.extend(x.iter().map(|(name, _)| format!("grad_{name}")).zip(gradients));
         }
         if let Some(names) = &options.jvp {
             let x = pass.chosen(names)?;
-            let tangents = pass.seeds_for(TANGENT, &x)?;
+            let tangents = pass.seeds_for(TANGENT, &x, &roles_of(&x))?;
+            roles.extend_from_within(..);
             let tangents = pass.recording.push_forward(&values(&x), &tangents, &values(&outputs))?;
             outputs
                 .extend(Vec::from_iter(outputs.iter().map(|(name, _)| format!("jvp_{name}")).zip(tangents)));
@@ -49,6 +60,7 @@ impl Program {
         {
             return Err(Error::Argument(format!("two results would be named `{}`", outputs[again].0)));
         }
+        pass.recording.builder.origin.roles = roles;
         Ok(pass.recording.builder.extract(all, outputs))
     }
 }
@@ -86,26 +98,31 @@ impl Pass {
     }
 
     /// The seed for each of `owners`. Either all are operands, or none is and all are ones.
-    fn seeds_for(&mut self, prefix: &str, owners: &Named) -> Result<Vec<Value>> {
+    fn seeds_for(&mut self, prefix: &str, owners: &Named, roles: &[Role]) -> Result<Vec<Value>> {
         let (builder, are_given) =
             (&mut self.recording.builder, self.seeds.iter().any(|(name, _)| name.starts_with(prefix)));
-        let seed = |(owner, value): &(String, Value)| {
+        let seed = |((owner, value), role): (&(String, Value), &Role)| {
             let (name, ty) = (format!("{prefix}{owner}"), builder.ty(*value).clone());
             match self.seeds.iter().position(|(own, _)| *own == name).map(|at| self.seeds.remove(at).1) {
                 None if are_given => Err(Error::Argument(format!("`{name}` is missing"))),
                 None => Ok(builder.constant(Number::ONE, ty)),
-                Some(seed)
-                    if builder.ty(seed).shape == ty.shape
+                Some(mut seed)
+                    if [&ty.shape, &role.whole(&ty).shape].contains(&&builder.ty(seed).shape)
                         && builder.ty(seed).dtype.kind() <= ty.dtype.kind() =>
                 {
+                    if builder.ty(seed).shape != ty.shape {
+                        seed = builder.diagonal(seed);
+                    }
                     Ok(builder.convert(seed, ty.dtype))
                 }
-                Some(seed) => {
-                    Err(Error::Argument(format!("`{name}` is {}, but `{owner}` is {ty}", builder.ty(seed))))
-                }
+                Some(seed) => Err(Error::Argument(format!(
+                    "`{name}` is {}, but `{owner}` is {}",
+                    builder.ty(seed),
+                    role.whole(&ty)
+                ))),
             }
         };
-        owners.iter().map(seed).collect()
+        owners.iter().zip(roles).map(seed).collect()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::linalg::transposed;
 use super::marks::Custom;
 use super::recompute::Residuals;
 use crate::ir::{Builder, Factor, Function, Mark, Node, Op, Scale, Term, Value, Window};
@@ -150,6 +151,16 @@ impl Transpose<'_> {
                     window.start[*axis] += operand_type(self, part).shape[*axis];
                 }
                 return Ok(());
+            }
+            Op::Linalg(linalg) => {
+                let position = linalg.operands.iter().rposition(|operand| self.linear.contains(operand));
+                let position =
+                    position.filter(|position| *position >= linalg.first_linear()).ok_or_else(not_linear)?;
+                let operand = |(i, operand): (usize, &Value)| {
+                    if i == position { Ok(cotangent) } else { self.residual(*operand, cotangent) }
+                };
+                let operands = linalg.operands.iter().enumerate().map(operand).collect::<Result<_>>()?;
+                (linalg.operands[position], transposed(self.builder(), linalg.routine, operands, position))
             }
             Op::Marked(_, operands) => (operands[0], cotangent),
             Op::Input(_)

@@ -8,7 +8,7 @@ use tensorhlo_grammar::{
 
 use super::statement::{Result, Scope};
 use crate::ir::{Builder, Factor, Scale, Term, Value};
-use crate::types::{DType, Kind, Number, Type, c128};
+use crate::types::{DType, Dims, Kind, Number, Type, c128};
 
 /// Lowers the right side of one statement.
 pub(super) struct Lowering<'s, 'a> {
@@ -87,11 +87,14 @@ impl<'a> Lowering<'_, 'a> {
                 inner
             }
             ExprKind::Call(function, inner) => {
-                self.expr(inner).and_then(|x| self.call(*function, x, &expr.span))?
+                let x = self.expr(inner)?;
+                self.on_diagonals(vec![x], |this, mut x| this.call(*function, x.remove(0), &expr.span))?
             }
             ExprKind::Power(parts) => {
                 let (base, exponent) = (self.expr(&parts[0])?, self.expr(&parts[1])?);
-                self.power(base, exponent, &expr.span)?
+                self.on_diagonals(vec![base], |this, mut base| {
+                    this.power(base.remove(0), exponent, &expr.span)
+                })?
             }
             ExprKind::Closed(inner) => {
                 Scaled::of(self.expr(inner).and_then(|x| self.materialize(x))?, Legs::new())
@@ -109,6 +112,9 @@ impl<'a> Lowering<'_, 'a> {
     pub fn keep_only(&mut self, mut x: Scaled<'a>, open: &[Label]) -> Scaled<'a> {
         x.legs.retain(|id, _| open.binary_search_by_key(id, |label| label.id).is_ok());
         let open = x.open();
+        if let Some(tensor) = x.tensor.as_mut().filter(|tensor| self.is_diagonal(tensor) && open.len() < 2) {
+            tensor.labels = Dims::from_elem(*open.first().unwrap_or(&tensor.labels[0]), 1);
+        }
         x.tensor = x.tensor.map(|tensor| self.builder().reduce(tensor, &open));
         x
     }
@@ -122,8 +128,9 @@ impl<'a> Lowering<'_, 'a> {
     }
 
     pub fn operand(&mut self, name: &'a Name, indices: Option<&Indices>) -> Result<Scaled<'a>> {
-        let value = self.scope.lookup(name)?.value;
-        let ty = self.builder().ty(value).clone();
+        let binding = self.scope.lookup(name)?;
+        let (value, builder) = (binding.value, &self.scope.builder);
+        let ty = Type { dtype: builder.ty(value).dtype, shape: binding.shape(builder) };
         let labels = indices.map_or(&[][..], |indices| &indices.labels);
         if labels.len() != ty.rank() {
             let plural = if labels.len() == 1 { "" } else { "s" };
@@ -191,8 +198,10 @@ impl<'a> Lowering<'_, 'a> {
         {
             return Ok(Scaled::literal(literal));
         }
-        let legs = self.common_legs(&terms)?;
-        Ok(Scaled::of(self.add(terms)?, legs))
+        self.on_diagonals(terms, |this, terms| {
+            let legs = this.common_legs(&terms)?;
+            Ok(Scaled::of(this.add(terms)?, legs))
+        })
     }
 
     /// A value whose axes are the open labels, in order.
@@ -230,11 +239,14 @@ impl<'a> Lowering<'_, 'a> {
         let builder = self.builder();
         let scale = x.scale.map(|scale| builder.convert(scale, dtype));
         Ok(match (x.tensor, scale) {
-            (Some(tensor), _) => Term {
-                coefficient,
-                scale: scale.map(|value| Scale { value, strong_zero }),
-                factor: Factor { value: builder.convert(tensor.value, dtype), ..tensor },
-            },
+            (Some(tensor), _) => {
+                let factor = Factor { value: builder.convert(tensor.value, dtype), ..tensor };
+                Term {
+                    coefficient,
+                    scale: scale.map(|value| Scale { value, strong_zero }),
+                    factor: self.dense(factor),
+                }
+            }
             (None, Some(scale)) => Term { coefficient, ..Factor::plain(scale, 0).into() },
             (None, None) => Factor::plain(builder.constant(coefficient, Type::new(dtype, &[])), 0).into(),
         })

@@ -1,15 +1,22 @@
 //! From source text and operand types to the IR.
 
+mod diagonal;
 mod expression;
+mod factorization;
 mod functions;
 mod product;
+mod settings;
+mod stages;
 mod statement;
 
-use tensorhlo_grammar::{self as ast, Diagnostic, Einsum};
+use tensorhlo_grammar::{self as ast, Diagnostic, Einsum, Factorization, Item};
+
+pub(crate) use self::stages::{Stages, Wanted};
 
 use crate::diff::{COTANGENT, TANGENT};
 use crate::ir::Program;
-use crate::types::{DType, Kind, OperandType};
+use crate::linalg::Truncation;
+use crate::types::{DType, Kind, Number, OperandType};
 use crate::{Error, Result};
 
 /// A parsed program. It becomes a [`Program`] once the types of its operands are known.
@@ -57,12 +64,27 @@ pub struct Options {
     /// Adds the result `jvp_C` for each result `C`, gradients included: its tangent, when the operands named here
     /// move (all, if the list is empty). The tangent of `A` is the operand `tangent_A`, or likewise all ones.
     pub jvp: Option<Vec<String>>,
+    /// For [`Notation::program`], the values of the operands that settings name, such as the `D` of `rank=D`.
+    pub numbers: Vec<(String, Number)>,
+    /// `eigh` takes the Hermitian part of any matrix, instead of refusing one that is not Hermitian.
+    pub hermitian_part: bool,
+}
+
+impl Options {
+    fn is_derivative(&self) -> bool {
+        self.grad.is_some() || self.jvp.is_some()
+    }
+
+    /// True if it needs all stages as one program.
+    pub(crate) fn reworks_whole(&self) -> bool {
+        self.is_derivative() || self.split_exponent
+    }
 }
 
 /// Which values a program returns.
 #[derive(Clone, Copy)]
 pub(crate) enum Outputs {
-    /// The names after `return`, or else the target of the last statement.
+    /// The names after `return`, or else the targets of the last line.
     Results,
     /// As `tensor!` needs them: the results that are new, then every operand that was written.
     ResultsAndUpdates,
@@ -119,18 +141,63 @@ impl Notation {
     /// The program takes its operands in the order given here. An einsum string matches them by position, and
     /// uses the names in errors only.
     pub fn program(&self, operands: &[(&str, OperandType)], options: &Options) -> Result<Program> {
-        self.lower(operands, options, Outputs::Results)
+        let stages = Stages { truncations: &self.truncations_in(options)?, ..Stages::default() };
+        Ok(self.lower(operands, options, Outputs::Results, stages)?.finished().into_owned())
     }
 
+    /// True if a truncation depends on the values. Then there is no one [`Program`], and [`Notation::run`] is needed.
+    pub fn cuts_by_value(&self, options: &Options) -> Result<bool> {
+        Ok(self.truncations_in(options)?.iter().any(|truncation| !truncation.outline().is_fixed))
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        &self.text
+    }
+
+    fn factorizations(&self) -> impl Iterator<Item = &Factorization> {
+        let items = if let Form::Statements(program) = &self.form { &program.items[..] } else { &[] };
+        items.iter().filter_map(|item| if let Item::Factorization(own) = item { Some(own) } else { None })
+    }
+
+    /// One for each factorization. `number` gives the value of an operand.
+    pub(crate) fn truncations(&self, number: &dyn Fn(&str) -> Option<Number>) -> Result<Vec<Truncation>> {
+        self.factorizations()
+            .map(|own| settings::truncation(own, number).map_err(|fault| self.error(&fault)))
+            .collect()
+    }
+
+    fn truncations_in(&self, options: &Options) -> Result<Vec<Truncation>> {
+        self.truncations(&|name| Some(options.numbers.iter().find(|(own, _)| ast::normalize(own) == name)?.1))
+    }
+
+    /// True if the operands' types alone do not tell which program runs.
+    pub(crate) fn depends_on_numbers(&self, truncations: &[Truncation]) -> bool {
+        self.factorizations().flat_map(|own| &own.settings).any(|(_, value)| value.name().is_some())
+            || truncations.iter().any(|truncation| !truncation.outline().is_fixed)
+    }
+
+    pub(crate) fn needs_fixed_rank(&self, factorization: usize, place: &str) -> Error {
+        self.error(&stages::needs_fixed_rank(
+            self.factorizations().nth(factorization).expect("it has a cut"),
+            place,
+        ))
+    }
+
+    fn error(&self, fault: &Diagnostic) -> Error {
+        Error::Notation(fault.render(&self.text, self.file.as_deref()))
+    }
+
+    /// The program keeps its marks, and can be differentiated, unless it is sliced or has its exponents split.
     pub(crate) fn lower(
         &self,
         operands: &[(&str, OperandType)],
         options: &Options,
         outputs: Outputs,
+        stages: Stages,
     ) -> Result<Program> {
         let names: Vec<String> = operands.iter().map(|(name, _)| ast::normalize(name)).collect();
         let mut all: Vec<_> = names.iter().zip(operands).map(|(name, (_, ty))| (name.as_str(), ty)).collect();
-        let is_derivative = options.grad.is_some() || options.jvp.is_some();
+        let (is_derivative, is_whole) = (options.is_derivative(), stages.wanted == Wanted::Whole);
         // `alpha=2` means a real number if it meets any, and then has a derivative.
         if is_derivative
             && all.iter().any(|(_, ty)| {
@@ -145,26 +212,25 @@ impl Notation {
         let is_seed = |name: &str| {
             is_derivative && (name.starts_with(TANGENT) || name.starts_with(COTANGENT)) && !self.names(name)
         };
-        let operands: Vec<_> = all.iter().copied().filter(|(name, _)| !is_seed(name)).collect();
+        // A stage is given the seeds too, and leaves them alone.
+        let operands: Vec<_> = all.iter().copied().filter(|(name, _)| !is_whole || !is_seed(name)).collect();
         let lowered = match &self.form {
-            Form::Statements(program) => statement::lower(program, &operands, options, outputs),
+            Form::Statements(program) => statement::lower(program, &operands, options, outputs, stages),
             Form::Einsum(einsum) => {
                 let shapes: Vec<_> = operands.iter().map(|(name, ty)| (*name, ty.shape())).collect();
                 einsum
                     .program(&shapes)
-                    .and_then(|program| statement::lower(&program, &operands, options, outputs))
+                    .and_then(|program| statement::lower(&program, &operands, options, outputs, stages))
             }
         };
         // Slicing comes after differentiation, so that derivatives obey the limit too.
-        let mut program = lowered
-            .map_err(|fault| Error::Notation(fault.render(&self.text, self.file.as_deref())))?
-            .simplify();
-        if is_derivative {
+        let mut program = lowered.map_err(|fault| self.error(&fault))?.simplify();
+        if is_derivative && is_whole {
             program = program.differentiate(&all, options)?.simplify();
         }
         if let Some(limit) = options.memory_limit {
-            program = program.within(limit as f64)?.into_owned();
+            program = program.finished().within(limit as f64)?.into_owned();
         }
-        Ok(if options.split_exponent { program.split_exponents() } else { program })
+        Ok(if options.split_exponent && is_whole { program.finished().split_exponents() } else { program })
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tensorhlo_grammar::{self as ast, Diagnostic, Expr, ExprKind, Label, LabelId};
 
+use super::diagonal::scale_first;
 use super::expression::{Legs, Lowering, Scaled};
 use super::statement::Result;
 use crate::ir::{Factor, Function, Product};
@@ -57,9 +58,9 @@ impl<'a> Lowering<'_, 'a> {
             _ => Some(self.network(tensors, names, &product.legs, open)?),
         };
         product = self.keep_only(product, open);
-        divisors
-            .into_iter()
-            .try_fold(product, |x, (divisor, span)| self.apply(Function::Divide, vec![x, divisor], span))
+        divisors.into_iter().try_fold(product, |x, (divisor, span)| {
+            self.on_diagonals(vec![x, divisor], |this, operands| this.apply(Function::Divide, operands, span))
+        })
     }
 
     fn network(
@@ -77,7 +78,8 @@ impl<'a> Lowering<'_, 'a> {
         };
         let dtypes = Vec::from_iter(tensors.iter().map(|tensor| self.builder().ty(tensor.value).dtype));
         let dtype = dtypes.into_iter().reduce(DType::promote).expect("a network has tensors");
-        let order = self.order(&network, legs, dtype)?;
+        let diagonals = Vec::from_iter((0..tensors.len()).filter(|i| self.is_diagonal(&tensors[*i])));
+        let order = self.order(&network, &diagonals, legs, dtype)?;
         let mut partial = Partial::new(&network);
         for pair in &order {
             let made = partial.contract(*pair);
@@ -87,7 +89,7 @@ impl<'a> Lowering<'_, 'a> {
         Ok(tensors.swap_remove(tensors.len() - 1))
     }
 
-    fn order(&mut self, network: &Network, legs: &Legs, dtype: DType) -> Result<Order> {
+    fn order(&mut self, network: &Network, diagonals: &[usize], legs: &Legs, dtype: DType) -> Result<Order> {
         let options = self.scope.options;
         if let Some(path) =
             options.path.as_ref().filter(|path| order::tensors_in(path) == network.tensors.len())
@@ -98,11 +100,17 @@ impl<'a> Lowering<'_, 'a> {
         if let Some(labels) = &self.statement.order {
             return Ok(by_labels(network, labels.iter().map(|label| label.id)));
         }
-        let cheapest = self.prefer_numbered(network, legs, order::search(network, options.search_seconds));
-        Ok(match options.memory_limit {
-            Some(limit) => slicing::reorder(network, cheapest, dtype, limit as f64, options.search_seconds),
-            None => cheapest,
-        })
+        let search = |network: &Network| {
+            let cheapest =
+                self.prefer_numbered(network, legs, order::search(network, options.search_seconds));
+            match options.memory_limit {
+                Some(limit) => {
+                    slicing::reorder(network, cheapest, dtype, limit as f64, options.search_seconds)
+                }
+                None => cheapest,
+            }
+        };
+        Ok(if diagonals.is_empty() { search(network) } else { scale_first(network, diagonals, search) })
     }
 
     /// Of equally cheap orders, the one that numbered labels ask for is the least surprising.
@@ -121,8 +129,12 @@ impl<'a> Lowering<'_, 'a> {
     fn contract(&mut self, factors: [Factor; 2], open: &[LabelId]) -> Factor {
         let builder = self.builder();
         let dtype = builder.ty(factors[0].value).dtype.promote(builder.ty(factors[1].value).dtype);
-        let factors = factors.map(|factor| Factor { value: builder.convert(factor.value, dtype), ..factor });
-        Factor { value: builder.contract(factors, open), labels: open.into(), conj: false }
+        match factors.map(|factor| Factor { value: builder.convert(factor.value, dtype), ..factor }) {
+            [x, diagonal] | [diagonal, x] if self.is_diagonal(&diagonal) => self.scale(x, diagonal, open),
+            factors => {
+                Factor { value: self.builder().contract(factors, open), labels: open.into(), conj: false }
+            }
+        }
     }
 }
 

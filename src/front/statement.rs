@@ -2,23 +2,31 @@
 
 use std::collections::HashMap;
 
-use tensorhlo_grammar::{self as ast, Assign, Diagnostic, ExprKind, Literal, Name, Statement};
+use tensorhlo_grammar::{self as ast, Assign, Diagnostic, ExprKind, Item, Literal, Name, Statement};
 
 use super::expression::{Lowering, Scaled};
-use super::{Options, Outputs};
-use crate::ir::{Builder, Factor, Program, Value};
+use super::stages::Carried;
+use super::{Options, Outputs, Stages};
+use crate::ir::{Builder, Program, Value};
 use crate::order;
-use crate::types::{DType, Kind, Number, OperandType, Type};
+use crate::types::{DType, Dims, Kind, Number, OperandType, Role, Type};
 
 pub(super) type Result<T> = std::result::Result<T, Diagnostic>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Binding {
+    /// What is stored.
     pub value: Value,
-    /// A plain number, which has a kind but no precision of its own.
-    pub weak: bool,
+    /// A plain number has a kind, but no precision of its own.
+    pub role: Role,
     /// The caller's tensor, rather than one that the program defined.
     external: bool,
+}
+
+impl Binding {
+    pub fn shape(&self, builder: &Builder) -> Dims {
+        self.role.whole(builder.ty(self.value)).shape
+    }
 }
 
 /// The program built so far, and what its names stand for.
@@ -27,8 +35,12 @@ pub(super) struct Scope<'a> {
     pub options: &'a Options,
     /// Whether some product has followed [`Options::path`].
     pub path_used: bool,
+    pub stages: Stages<'a>,
+    pub carried: Carried,
     names: HashMap<&'a str, Binding>,
-    updates: HashMap<&'a str, Value>,
+    updates: HashMap<&'a str, Binding>,
+    /// The lines after the one that is being lowered, and the names that are returned after those.
+    later: (&'a [Item], Vec<&'a Name>),
 }
 
 pub(super) fn lower(
@@ -36,13 +48,24 @@ pub(super) fn lower(
     operands: &[(&str, &OperandType)],
     options: &Options,
     outputs: Outputs,
+    stages: Stages,
 ) -> Result<Program> {
-    let (names, updates) = Default::default();
-    let mut scope = Scope { builder: Builder::default(), options, path_used: false, names, updates };
+    let results = match outputs {
+        Outputs::Results => program.results(),
+        Outputs::ResultsAndUpdates => program.new_results(),
+    };
+    let (builder, carried, names, updates) = Default::default();
+    let later = (&program.items[..], results.clone());
+    let mut scope = Scope { builder, options, path_used: false, stages, carried, names, updates, later };
     for (name, operand) in operands {
-        let (ty, weak) = match operand {
-            OperandType::Tensor(ty) => (ty.clone(), false),
-            OperandType::Number(dtype) => (Type::new(number_type(dtype.kind(), operands), &[]), true),
+        let ty = match operand {
+            OperandType::Number(dtype) => Type::new(number_type(dtype.kind(), operands), &[]),
+            OperandType::Diagonal(ty) if ty.rank() != 2 || ty.shape[0] != ty.shape[1] => {
+                return Err(Diagnostic::new(format!(
+                    "`{name}` cannot be diagonal, since {ty} is not square"
+                )));
+            }
+            _ => operand.role().stored(operand.dtype(), operand.shape()),
         };
         if ast::is_constant(name) && program.operands().iter().all(|operand| operand.name.text != *name) {
             return Err(Diagnostic::new(format!(
@@ -50,37 +73,45 @@ pub(super) fn lower(
             )));
         }
         let value = scope.builder.input(name, ty);
-        if scope.names.insert(name, Binding { value, weak, external: true }).is_some() {
+        if scope.names.insert(name, Binding { value, role: operand.role(), external: true }).is_some() {
             return Err(Diagnostic::new(format!("operand `{name}` is given twice")));
         }
     }
-    program.statements.iter().try_for_each(|statement| scope.statement(statement))?;
+    let mut outlines = stages.truncations.iter().map(|truncation| truncation.outline());
+    while let Some(item) = scope.later.0.split_off_first() {
+        match item {
+            Item::Statement(statement) => scope.statement(statement)?,
+            Item::Factorization(own) => {
+                scope.factorization(own, outlines.next().expect("each has a truncation"))?
+            }
+        }
+        if let Some(results) = scope.carried.outputs {
+            let results = results.into_iter().map(|value| (value.to_string(), value)).collect();
+            return Ok(scope.builder.finish_from(&scope.carried.inputs, results));
+        }
+    }
     if let Some(count) = options.path.as_deref().map(order::tensors_in).filter(|n| *n > 1 && !scope.path_used)
     {
         return Err(Diagnostic::new(format!("the path joins {count} tensors, but no product has that many")));
     }
 
-    let results = match outputs {
-        Outputs::Results => program.results(),
-        Outputs::ResultsAndUpdates => program.new_results(),
-    };
-    let mut values = Vec::new();
-    for name in results {
-        let Binding { value, weak, .. } = scope.lookup(name)?;
-        scope.builder.origin.numbers.extend(weak.then_some(values.len()));
-        values.push((name.text.clone(), value));
-    }
+    let mut values = results
+        .iter()
+        .map(|name| Ok((name.text.clone(), scope.lookup(name)?)))
+        .collect::<Result<Vec<_>>>()?;
     if let Outputs::ResultsAndUpdates = outputs {
         let updated = program.operands().into_iter().filter(|operand| operand.updated);
         values.extend(updated.map(|operand| (operand.name.text.clone(), scope.updates[&*operand.name.text])));
     }
-    Ok(scope.builder.finish(values))
+    scope.builder.origin.roles = values.iter().map(|(_, binding)| binding.role).collect();
+    let values = values.into_iter().map(|(name, binding)| (name, binding.value)).collect();
+    Ok(scope.builder.finish_from(&scope.carried.inputs, values))
 }
 
 /// A number is passed in the precision that all tensors share, if they share one, which saves a conversion.
 fn number_type(kind: Kind, operands: &[(&str, &OperandType)]) -> DType {
     let mut precisions = operands.iter().filter_map(|(_, operand)| match operand {
-        OperandType::Tensor(ty) => Some(ty.dtype.real()),
+        OperandType::Tensor(ty) | OperandType::Diagonal(ty) => Some(ty.dtype.real()),
         OperandType::Number(_) => None,
     });
     let first = precisions.next().unwrap_or(DType::I64);
@@ -94,13 +125,54 @@ impl<'a> Scope<'a> {
         self.names.get(&*name.text).copied().ok_or_else(|| unknown().at(&name.span))
     }
 
+    pub fn define(&mut self, name: &'a str, value: Value, role: Role) {
+        self.names.insert(name, Binding { value, role, external: false });
+    }
+
+    /// The values that later lines or the caller may ask for.
+    pub fn live_values(&self) -> Vec<Value> {
+        let (items, results) = &self.later;
+        let used = items.iter().flat_map(|item| {
+            [item.reads(), item.targets().into_iter().filter(|_| item.assign() != Assign::Define).collect()]
+                .concat()
+        });
+        let bindings = used.chain(results.iter().copied()).filter_map(|name| self.names.get(&*name.text));
+        bindings.chain(self.updates.values()).map(|binding| binding.value).collect()
+    }
+
     fn statement(&mut self, statement: &'a Statement) -> Result<()> {
-        let Statement { target, indices, assign, value, .. } = statement;
-        let old = match assign {
+        let target = &statement.target;
+        let old = match statement.assign {
             Assign::Define => None,
             Assign::Overwrite => self.names.get(&*target.text).copied(),
             Assign::Add | Assign::Subtract => Some(self.lookup(target)?),
         };
+        let mut new = self.right_side(statement, old)?;
+        if let Some(old) = old.filter(|old| old.role != Role::Number) {
+            let [stored, dtype] = [old.value, new.value].map(|value| self.builder.ty(value).dtype);
+            if dtype.kind() > stored.kind() {
+                return Err(Diagnostic::new(format!(
+                    "a {dtype} value cannot be stored in `{}`",
+                    target.text
+                ))
+                .note(&target.span, format!("holds {stored}"))
+                .help("`:=` defines a new tensor of the wider type"));
+            }
+            new.value = self.builder.convert(new.value, stored);
+            if (old.role, new.role) == (Role::Dense, Role::Diagonal) {
+                (new.value, new.role) = (self.builder.diagonal_matrix(new.value), Role::Dense);
+            }
+        }
+        if new.external {
+            self.updates.insert(&target.text, new);
+        }
+        self.names.insert(&target.text, new);
+        Ok(())
+    }
+
+    /// The new value of a target that holds `old`. Its axes are the open labels, by their numbers.
+    pub fn right_side(&mut self, statement: &'a Statement, old: Option<Binding>) -> Result<Binding> {
+        let Statement { target, indices, assign, value, .. } = statement;
         value.walk(&mut |expr| expr.name().into_iter().for_each(|name| self.bind_built_in(&name.text)));
         let (dtype, weak) = self.dtype(statement, old)?;
         let mut lowering = Lowering { scope: self, statement, precision: dtype.real() };
@@ -115,27 +187,13 @@ impl<'a> Scope<'a> {
                 terms.insert(0, old);
             }
         }
-        let sum = lowering.sum(terms)?;
-        let mut value = lowering.materialize(sum)?;
-
-        let external = old.is_some_and(|old| old.external);
-        if let Some(old) = old.filter(|old| !old.weak) {
-            let [stored, dtype] = [old.value, value].map(|value| self.builder.ty(value).dtype);
-            if dtype.kind() > stored.kind() {
-                return Err(Diagnostic::new(format!(
-                    "a {dtype} value cannot be stored in `{}`",
-                    target.text
-                ))
-                .note(&target.span, format!("holds {stored}"))
-                .help("`:=` defines a new tensor of the wider type"));
-            }
-            value = self.builder.convert(value, stored);
+        let mut sum = lowering.sum(terms)?;
+        let mut role = if weak { Role::Number } else { Role::Dense };
+        if let Some(tensor) = sum.tensor.as_mut().filter(|tensor| lowering.is_diagonal(tensor)) {
+            sum.legs.remove(&tensor.labels.remove(1));
+            role = Role::Diagonal;
         }
-        if external {
-            self.updates.insert(&target.text, value);
-        }
-        self.names.insert(&target.text, Binding { value, weak, external });
-        Ok(())
+        Ok(Binding { value: lowering.materialize(sum)?, role, external: old.is_some_and(|old| old.external) })
     }
 
     /// `ones(2,3)`, `zeros(2,3)` and `I(3)` are what they are in Julia, unless an operand has that name.
@@ -153,13 +211,10 @@ impl<'a> Scope<'a> {
         let value = match (function, &shape[..]) {
             ("ones", _) => filled(Number::ONE, &shape),
             ("zeros", _) => filled(Number::ZERO, &shape),
-            ("I", &[size]) => {
-                let one = Factor::plain(filled(Number::ONE, &[]), 0);
-                self.builder.embed(one, &[0, 0], &[size, size]).value
-            }
+            ("I", &[size]) => self.builder.identity(DType::I64, size),
             _ => return,
         };
-        self.names.entry(name).or_insert(Binding { value, weak: true, external: false });
+        self.names.entry(name).or_insert(Binding { value, role: Role::Number, external: false });
     }
 
     /// The type that holds everything in the statement, and whether it is made of plain numbers only.
@@ -175,10 +230,10 @@ impl<'a> Scope<'a> {
         });
         let mut strong = None::<DType>;
         for binding in names.into_iter().map(|name| self.lookup(name)).chain(old.map(Ok)) {
-            let Binding { value, weak, .. } = binding?;
+            let Binding { value, role, .. } = binding?;
             let dtype = self.builder.ty(value).dtype;
             kind = kind.max(dtype.kind());
-            if !weak {
+            if role != Role::Number {
                 strong = Some(strong.map_or(dtype, |so_far| so_far.promote(dtype)));
             }
         }

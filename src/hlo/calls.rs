@@ -28,7 +28,11 @@ pub(super) fn lower(plan: &Plan, block: &mut Block, arguments: &[Ssa]) -> Vec<Ss
                 let attributes = [call.encode(), vec![("slot", vec![*write as i64])]].concat();
                 let ty = old.as_ref().map_or(&plan.slots[*write].ty, |old| &old.ty).clone();
                 contents[*write] =
-                    Some(block.custom_call(&call.target(), &operands, &attributes, old.is_some(), ty));
+                    block.custom_call(&call.target(), &operands, &attributes, old.is_some(), &[ty]).pop();
+            }
+            Step::Linalg { routine, types, reads, writes } => {
+                let results = block.routine(*routine, &read(&contents, reads), types);
+                writes.iter().zip(results).for_each(|(slot, result)| contents[*slot] = Some(result));
             }
             Step::Repeat { body, count, operands, carried, .. } => {
                 let fixed = read(&contents, operands);

@@ -14,10 +14,15 @@ use crate::ir::{Op, Program};
 /// The flavour of StableHLO to emit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
-    /// Plain StableHLO, which any PJRT plugin or other tool can load.
+    /// Plain StableHLO, which any PJRT plugin or other tool can load. Only factorizations are custom calls.
     Portable,
     /// Custom calls into this crate's CPU kernels.
     Cpu,
+}
+
+/// The custom call of the matrix routine with this name.
+pub(crate) fn routine_target(name: &str) -> String {
+    format!("tensorhlo.{name}")
 }
 
 impl Program {

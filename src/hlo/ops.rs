@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use tensorhlo_linalg::Routine;
+
 use super::module::{Block, Ssa, mask_type, tensor_type, types};
 use crate::types::{DType, Dims, Number, Type, join};
 
@@ -293,15 +295,15 @@ impl Block {
         self.splat(Number::Integer(n as i64), &Type::new(DType::I64, &[]))
     }
 
-    /// A call through XLA's typed FFI. With `in_place`, the result is the last operand's memory.
+    /// A call through XLA's typed FFI. With `in_place`, the one result is the last operand's memory.
     pub(super) fn custom_call(
         &mut self,
         target: &str,
         operands: &[&Ssa],
         config: &[(&str, Vec<i64>)],
         in_place: bool,
-        ty: Type,
-    ) -> Ssa {
+        results: &[Type],
+    ) -> Vec<Ssa> {
         let config = join(config.iter().map(|(name, values)| format!("{name} = {}", array(values))), ", ");
         let mut attributes = format!("api_version = 4 : i32, backend_config = {{{config}}}");
         if in_place {
@@ -311,9 +313,18 @@ impl Block {
                 operands.len() - 1
             );
         }
-        let properties = format!("call_target_name = \"{target}\", {attributes}");
+        let properties = &format!("call_target_name = \"{target}\", {attributes}");
         let rest = format!(" @{target}({}) {{{attributes}}}", join(operands, ", "));
-        self.one(Operation::new("custom_call", operands, &properties, &ty).forms(&rest), ty)
+        let types = join(results.iter().map(tensor_type), ", ");
+        let result = if results.len() == 1 { types } else { format!("({types})") };
+        self.push(Operation { name: "custom_call", operands, properties, result }.forms(&rest), results)
+    }
+
+    /// `types` has those of the operands, and then those of the results.
+    pub(super) fn routine(&mut self, routine: Routine, operands: &[Ssa], types: &[Type]) -> Vec<Ssa> {
+        let operands = Vec::from_iter(operands.iter().zip(types).map(|(x, ty)| self.reshape(x, &ty.shape)));
+        let (target, config) = (super::routine_target(routine.name()), [("routine", routine.encode())]);
+        self.custom_call(&target, &Vec::from_iter(&operands), &config, false, &types[operands.len()..])
     }
 }
 

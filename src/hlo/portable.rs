@@ -13,7 +13,7 @@ use crate::types::{DType, Dims, Number, Type};
 pub(super) fn lower(program: &Program, block: &mut Block, arguments: &[Ssa]) -> Vec<Ssa> {
     let values =
         arguments.iter().cloned().map(Labelled::plain).enumerate().map(|(i, x)| (Value(i), x)).collect();
-    let mut lowering = Lowering { program, block, values, loops: HashMap::new() };
+    let mut lowering = Lowering { program, block, values, results: HashMap::new() };
     for (value, node) in program.values().skip(arguments.len()) {
         if let Some(result) = lowering.node(value, node) {
             lowering.values.insert(value, result);
@@ -27,7 +27,8 @@ struct Lowering<'a> {
     block: &'a mut Block,
     /// The labels of each are its node's axes.
     values: HashMap<Value, Labelled>,
-    loops: HashMap<Value, Vec<Ssa>>,
+    /// What [`Op::Result`] reads.
+    results: HashMap<Value, Vec<Ssa>>,
 }
 
 impl Lowering<'_> {
@@ -42,10 +43,17 @@ impl Lowering<'_> {
                 let round = |inner: &mut Block, round: &Ssa, carried: &[Ssa]| {
                     lower(&repeat.body.0, inner, &[std::slice::from_ref(round), &fixed, carried].concat())
                 };
-                self.loops.insert(value, self.block.repeat(repeat.count, &first, round));
+                self.results.insert(value, self.block.repeat(repeat.count, &first, round));
                 return None;
             }
-            Op::Result(repeat, k) => Labelled::plain(self.loops[repeat][*k].clone()),
+            Op::Linalg(linalg) => {
+                let operands = Vec::from_iter(linalg.operands.iter().map(|operand| self.in_order(*operand)));
+                let mut all =
+                    self.block.routine(linalg.routine, &operands, &program.signature(value, linalg));
+                self.results.insert(value, all.split_off(1));
+                Labelled::plain(all.remove(0))
+            }
+            Op::Result(source, k) => Labelled::plain(self.results[source][*k].clone()),
             _ if program.extents(node).contains(&0) => Labelled::plain(self.block.splat(Number::ZERO, ty)),
             Op::Convert(operand) => {
                 let mut x = self.get(*operand);
@@ -76,6 +84,7 @@ impl Lowering<'_> {
                     shape: ty.shape.clone(),
                 }
             }
+            Op::Slice(whole, _) if program.ty(*whole) == ty => self.get(*whole),
             Op::Slice(whole, window) => {
                 let whole = self.in_order(*whole);
                 Labelled::plain(if window.shifts.is_empty() {

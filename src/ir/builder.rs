@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use tensorhlo_linalg::Routine;
 
-use super::{Factor, Function, Mark, Node, Op, Origin, Program, Repeat, Shared, Term, Value};
+use super::{Factor, Function, Linalg, Mark, Node, Op, Origin, Program, Repeat, Shared, Term, Value};
 use crate::types::{DType, Dims, Number, Type};
 
 #[derive(Default)]
@@ -13,6 +14,8 @@ pub(crate) struct Builder {
     nodes: IndexSet<Node>,
     inputs: Vec<String>,
     pub origin: Origin,
+    /// What it takes in by [`Builder::inline`] is going to be differentiated.
+    pub differentiates: bool,
 }
 
 impl Builder {
@@ -139,7 +142,11 @@ impl Builder {
     pub fn inline(&mut self, program: &Program, arguments: &[Value]) -> Vec<Value> {
         let mut values = arguments.to_vec();
         for node in &program.nodes[arguments.len()..] {
-            values.push(self.push(node.op.map_operands(|operand| values[operand.0]), node.ty.clone()));
+            let mut op = node.op.map_operands(|operand| values[operand.0]);
+            if let Op::Linalg(Linalg { routine: Routine::Decompose { lifts, .. }, .. }) = &mut op {
+                *lifts |= self.differentiates;
+            }
+            values.push(self.push(op, node.ty.clone()));
         }
         self.origin.products.extend_from_slice(&program.origin.products);
         program.outputs.iter().map(|(_, value)| values[value.0]).collect()
@@ -209,9 +216,15 @@ impl Builder {
 
     /// The program that computes `outputs`, without the nodes that they do not need.
     pub fn finish(self, outputs: Vec<(String, Value)>) -> Program {
+        self.finish_from(&[], outputs)
+    }
+
+    /// As [`Builder::finish`], where the values `known` are further inputs.
+    pub fn finish_from(self, known: &[Value], outputs: Vec<(String, Value)>) -> Program {
         let is_input = |(_, node): &(usize, &Node)| matches!(node.op, Op::Input(_));
         let inputs = self.nodes.iter().enumerate().filter(is_input).map(|(i, _)| Value(i));
-        self.extract(self.inputs.iter().cloned().zip(inputs).collect(), outputs)
+        let known = known.iter().map(|value| (format!("x{}", value.0), *value));
+        self.extract(self.inputs.iter().cloned().zip(inputs).chain(known).collect(), outputs)
     }
 
     /// As [`Builder::finish`], for the results of a pass that has mapped the values of `program` to new ones.

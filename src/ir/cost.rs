@@ -29,7 +29,7 @@ pub struct Step {
     pub operation: String,
     /// The type of its result, unless it is a loop.
     pub result: Option<Type>,
-    /// The product of the sizes of its labels, times how often it runs; 0 for an operation without labels.
+    /// The product of the sizes of its labels, or an estimate for a factorization, times how often it runs.
     pub multiply_adds: f64,
 }
 
@@ -85,6 +85,7 @@ impl Program {
 
     pub(crate) fn multiply_adds(&self, node: &Node) -> f64 {
         let passes = match &node.op {
+            Op::Linalg(linalg) => return linalg.multiply_adds(self, &node.ty),
             Op::Add(terms) => terms.len(),
             Op::Contract(_) | Op::Trace(_) => 1,
             _ => 0,

@@ -3,7 +3,7 @@
 use std::f64::consts::LN_10;
 
 use super::{Builder, Factor, Function, Node, Op, Program, Repeat, Scale, Term, Value};
-use crate::types::{DType, Kind, Number, Type};
+use crate::types::{DType, Kind, Number, Role, Type};
 
 /// The exponent of 0. It is finite, so that differences of exponents are never NaN.
 const OF_ZERO: f64 = -1e200;
@@ -30,7 +30,11 @@ impl Program {
                 (format!("{name}_log10"), pass.0.multiply(exponent, is_nonzero)),
             ]);
         }
-        pass.0.origin.numbers.clear();
+        pass.0.origin.roles = (0..outputs.len())
+            .map(|k| self.origin.role(k / 2))
+            .zip([true, false].into_iter().cycle())
+            .map(|(role, is_mantissa)| if is_mantissa && role == Role::Diagonal { role } else { Role::Dense })
+            .collect();
         pass.0.finish(outputs)
     }
 }
@@ -56,6 +60,15 @@ impl Pass {
                 return self.split(constant);
             }
             (Op::Repeat(repeat), _) => return self.repeat(repeat, &operands),
+            // A routine needs the values themselves.
+            (Op::Linalg(_), Op::Linalg(linalg)) => {
+                let zero = self.real(0.0);
+                linalg.operands = operands.iter().map(|operand| self.with_exponent(*operand, zero)).collect();
+                return Split { mantissa: self.0.push(on_mantissas, ty), exponent: zero };
+            }
+            (Op::Result(..), _) if matches!(self.0.node(operands[0].mantissa).op, Op::Linalg(_)) => {
+                operands[0].exponent
+            }
             (Op::Result(_, k), _) => {
                 let [mantissa, exponent] = [(0, ty), (1, Type::new(DType::F64, &[]))]
                     .map(|(i, ty)| self.0.push(Op::Result(operands[0].mantissa, 2 * k + i), ty));

@@ -1,25 +1,30 @@
 //! The meaning of each operation, written as plainly as possible. The tests compare every target with it.
 
-use super::{Factor, Node, Op, Program, Value, Window};
-use crate::types::{Number, row_major};
+use std::collections::HashMap;
+
+use super::{Factor, Linalg, Node, Op, Program, Value, Window};
+use crate::types::{Number, Type, c128, row_major};
+use crate::{Error, Result};
 
 impl Program {
     /// Runs the program on row-major lists of numbers.
-    pub(crate) fn interpret(&self, inputs: &[Vec<Number>]) -> Vec<Vec<Number>> {
-        let mut machine = Interpreter { program: self, values: Vec::new() };
+    pub(crate) fn interpret(&self, inputs: &[Vec<Number>]) -> Result<Vec<Vec<Number>>> {
+        let mut machine = Interpreter { program: self, values: Vec::new(), more: HashMap::new() };
         for node in &self.nodes {
-            let exact = machine.evaluate(node, inputs);
+            let exact = machine.evaluate(node, inputs)?;
             // A loop's results lie one after the other, and have types of their own.
             let round = |x| if matches!(node.op, Op::Repeat(_)) { x } else { node.ty.dtype.round(x) };
             machine.values.push(exact.into_iter().map(round).collect());
         }
-        self.outputs.iter().map(|(_, value)| machine.get(*value).to_vec()).collect()
+        Ok(self.outputs.iter().map(|(_, value)| machine.get(*value).to_vec()).collect())
     }
 }
 
 struct Interpreter<'a> {
     program: &'a Program,
     values: Vec<Vec<Number>>,
+    /// The results of each routine after its first.
+    more: HashMap<Value, Vec<Vec<Number>>>,
 }
 
 impl Interpreter<'_> {
@@ -27,8 +32,8 @@ impl Interpreter<'_> {
         &self.values[value.0]
     }
 
-    fn evaluate(&self, node: &Node, inputs: &[Vec<Number>]) -> Vec<Number> {
-        match &node.op {
+    fn evaluate(&mut self, node: &Node, inputs: &[Vec<Number>]) -> Result<Vec<Number>> {
+        Ok(match &node.op {
             Op::Input(index) => inputs[*index].clone(),
             Op::Constant(number) => vec![*number; node.ty.len()],
             Op::Convert(operand) => self.get(*operand).to_vec(),
@@ -90,14 +95,47 @@ impl Interpreter<'_> {
                         .0
                         .interpret(&[vec![vec![Number::Integer(i)]], fixed.clone(), carried].concat())
                 };
-                (0..repeat.count as i64).fold(first, round).concat()
+                (0..repeat.count as i64).try_fold(first, round)?.concat()
             }
+            Op::Linalg(linalg) => self.routine(linalg)?,
+            Op::Result(source, k) if let Some(more) = self.more.get(source) => more[*k].clone(),
             Op::Result(results, k) => {
                 let Op::Repeat(repeat) = &self.program.node(*results).op else { unreachable!("verified") };
                 let before: usize = repeat.split().1[..*k].iter().map(|value| self.get(*value).len()).sum();
                 self.get(*results)[before..][..node.ty.len()].to_vec()
             }
+        })
+    }
+
+    fn routine(&mut self, linalg: &Linalg) -> Result<Vec<Number>> {
+        let value = Value(self.values.len());
+        let types = self.program.signature(value, linalg);
+        // Cells of the widest type are aligned for any.
+        let cells = |ty: &Type| vec![c128::ZERO; ty.len()];
+        let (mut data, count) = (Vec::from_iter(types.iter().map(cells)), linalg.operands.len());
+        let mut bytes = Vec::from_iter(
+            data.iter_mut()
+                .zip(&types)
+                .map(|(cells, ty)| &mut bytemuck::cast_slice_mut::<_, u8>(cells)[..ty.byte_len()]),
+        );
+        for ((bytes, ty), operand) in bytes.iter_mut().zip(&types).zip(&linalg.operands) {
+            for (element, number) in bytes.chunks_exact_mut(ty.dtype.size()).zip(self.get(*operand)) {
+                element.copy_from_slice(&bytemuck::bytes_of(&ty.dtype.cell(*number))[..ty.dtype.size()]);
+            }
         }
+        let (operands, results) = bytes.split_at_mut(count);
+        super::run_routine(
+            linalg.routine,
+            &types,
+            operands.iter().map(|x| &**x),
+            results.iter_mut().map(|x| &mut **x),
+        )
+        .map_err(Error::Execution)?;
+        let mut results =
+            results.iter().zip(&types[count..]).map(|(bytes, ty)| ty.dtype.numbers(bytes).collect());
+        let first = results.next().unwrap_or_default();
+        self.more.insert(value, results.collect());
+        Ok(first)
     }
 
     fn shape(&self, value: Value) -> &[usize] {

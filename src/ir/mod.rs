@@ -6,9 +6,12 @@
 
 mod builder;
 mod cost;
+mod decomposed;
 mod exponent;
 mod function;
 mod interpret;
+mod linalg;
+mod matrix;
 mod notation;
 mod picture;
 mod print;
@@ -16,14 +19,17 @@ mod verify;
 
 pub(crate) use builder::Builder;
 pub use cost::{Cost, Step};
+pub(crate) use decomposed::{Decomposed, Piece};
 pub(crate) use function::Function;
+pub(crate) use linalg::{Linalg, run as run_routine, scalar};
+pub(crate) use matrix::Side;
 
 use std::any::Any;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::order::{Network, Order};
-use crate::types::{Dims, Number, Type};
+use crate::types::{Dims, Number, Role, Type};
 
 /// A program whose operand types are known.
 ///
@@ -41,8 +47,14 @@ pub struct Program {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Origin {
     pub products: Vec<Arc<Product>>,
-    /// The positions of the results that were computed from plain numbers alone.
-    pub numbers: Vec<usize>,
+    /// Of the results. Those after its end are dense.
+    pub roles: Vec<Role>,
+}
+
+impl Origin {
+    pub fn role(&self, result: usize) -> Role {
+        self.roles.get(result).copied().unwrap_or(Role::Dense)
+    }
 }
 
 /// A product of the source, and the order that was chosen for it.
@@ -95,6 +107,8 @@ pub(crate) enum Op {
     Largest(Value),
     /// A loop. It has no value of its own; `Result` reads what it carries.
     Repeat(Repeat),
+    /// A matrix routine. Its operands and results have any floating-point type of 32 bits or more.
+    Linalg(Linalg),
     Result(Value, usize),
     /// Its first operand, with a note for differentiation. Any other operands may have any type.
     Marked(Mark, Vec<Value>),
@@ -111,6 +125,10 @@ pub(crate) enum Mark {
     /// A result of a function with the user's own pullback. The other operands are that function's `inputs`
     /// arguments, and then all its results.
     Custom { rule: Shared<dyn Any + Send + Sync>, inputs: usize },
+    /// A piece of a truncated decomposition; see [`Decomposed`].
+    Piece { piece: Piece, kept: usize, setting: tensorhlo_linalg::Setting },
+    /// The diagonal matrix of the second operand. If that is a function of a spectrum, its tangent has blocks.
+    Operator,
     /// Where a recomputation starts, once the second operand is there. Only this mark outlasts differentiation.
     After,
 }
@@ -275,6 +293,7 @@ impl Op {
             Self::Map(_, values)
             | Self::Marked(_, values)
             | Self::Concatenate(values, _)
+            | Self::Linalg(Linalg { operands: values, .. })
             | Self::Repeat(Repeat { operands: values, .. }) => values.iter_mut().collect(),
             Self::Slice(value, window) => [value].into_iter().chain(indices(window)).collect(),
             Self::Insert(values, window) => values.iter_mut().chain(indices(window)).collect(),
@@ -299,7 +318,7 @@ impl Program {
         self.inputs.iter().zip(&self.nodes).map(|(name, node)| (name.as_str(), &node.ty))
     }
 
-    /// The name and type of each result.
+    /// The name and type of each result. That of a diagonal tensor, here as among the operands, is its diagonal's.
     pub fn results(&self) -> impl ExactSizeIterator<Item = (&str, &Type)> {
         self.outputs.iter().map(|(name, value)| (name.as_str(), self.ty(*value)))
     }
@@ -314,6 +333,18 @@ impl Program {
 
     pub(crate) fn values(&self) -> impl DoubleEndedIterator<Item = (Value, &Node)> {
         self.nodes.iter().enumerate().map(|(i, node)| (Value(i), node))
+    }
+
+    /// The types of the operands of the routine at `value`, and then those of its results.
+    pub(crate) fn signature(&self, value: Value, linalg: &Linalg) -> Vec<Type> {
+        linalg
+            .operands
+            .iter()
+            .chain([&value])
+            .map(|value| self.ty(*value))
+            .chain(&linalg.more)
+            .cloned()
+            .collect()
     }
 
     pub(crate) fn is_output(&self, value: Value) -> bool {

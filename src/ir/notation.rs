@@ -8,7 +8,7 @@ use crate::{Error, Result};
 impl Program {
     /// The program as index notation, one statement for each step.
     ///
-    /// Conversions between precisions are left out. Loops, slices and reshapes have no notation, and are an error.
+    /// Conversions between precisions are left out. Loops, slices, reshapes and factorizations are an error.
     pub fn notation(&self) -> Result<String> {
         let taken = |prefix: &String| {
             self.inputs
@@ -119,7 +119,7 @@ impl Writer<'_> {
             Op::Marked(_, operands) => self.whole(operands[0]),
             _ => {
                 return Err(Error::Argument(
-                    "index notation cannot write slices, reshapes, loops or split exponents".into(),
+                    "index notation cannot write slices, reshapes, loops, split exponents or the steps of a factorization".into(),
                 ));
             }
         })

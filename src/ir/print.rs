@@ -47,6 +47,8 @@ impl Program {
                     Mark::Enter(_) => "enter_checkpoint",
                     Mark::Leave(_) => "leave_checkpoint",
                     Mark::Custom { .. } => "with_pullback",
+                    Mark::Piece { .. } => "piece",
+                    Mark::Operator => "operator",
                     Mark::After => "recompute_from",
                 };
                 format!("{name} {}", join(operands, ", "))
@@ -59,7 +61,8 @@ impl Program {
             Op::Repeat(repeat) => {
                 format!("repeat {} times with {}", repeat.count, join(&repeat.operands, ", "))
             }
-            Op::Result(repeat, k) => format!("result {k} of {repeat}"),
+            Op::Linalg(linalg) => format!("{} {}", linalg.routine.name(), join(&linalg.operands, ", ")),
+            Op::Result(source, k) => format!("result {k} of {source}"),
         }
     }
 }

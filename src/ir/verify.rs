@@ -24,6 +24,7 @@ impl Program {
         require(operands.iter().all(|operand| *operand < value), "operands come before their users")?;
         require((value.0 < self.inputs.len()) == (*op == Op::Input(value.0)), "inputs come first, in order")?;
         let fits = |operand: &Value| match (op, self.ty(*operand).dtype) {
+            (Op::Linalg(_), dtype) => super::scalar(dtype).is_some(),
             (Op::Convert(_) | Op::Repeat(_) | Op::Result(..) | Op::Marked(..), _) => true,
             (Op::Slice(_, window) | Op::Insert(_, window), _)
                 if window.shifts.iter().any(|shift| shift.index == *operand) =>
@@ -113,12 +114,18 @@ impl Program {
                 require(operands.first().is_some_and(|x| self.ty(*x) == ty), "a mark keeps the type")
             }
             Op::Repeat(repeat) => self.verify_repeat(repeat),
-            Op::Result(repeat, k) => {
-                let Op::Repeat(repeat) = &self.node(*repeat).op else { return Err("a result is of a loop") };
-                require(
-                    repeat.split().1.get(*k).is_some_and(|first| self.ty(*first) == ty),
-                    "a result is what the loop carries",
-                )
+            // A routine checks the shapes itself, and cannot leave its buffers.
+            Op::Linalg(linalg) => require(
+                linalg.more.iter().chain([ty]).all(|ty| super::scalar(ty.dtype).is_some()),
+                "a routine gives floating-point numbers",
+            ),
+            Op::Result(source, k) => {
+                let given = match &self.node(*source).op {
+                    Op::Repeat(repeat) => repeat.split().1.get(*k).map(|first| self.ty(*first)),
+                    Op::Linalg(linalg) => linalg.more.get(*k),
+                    _ => None,
+                };
+                require(given == Some(ty), "a result is one that its loop or routine gives")
             }
         }
     }

@@ -7,6 +7,7 @@ mod shape;
 pub use networks::{Labelled, einsum, ncon, tensoradd, tensorcontract, tensortrace};
 pub use shape::SliceMut;
 
+use crate::front::{Outputs, Stages};
 use crate::ir::Program;
 use crate::runtime::{Callable, Key};
 use crate::tensor::{Operand, Tensor};
@@ -23,5 +24,6 @@ fn apply(
 }
 
 fn program(notation: &Notation, names: &[impl AsRef<str>], types: Vec<OperandType>) -> Result<Program> {
-    notation.program(&Vec::from_iter(names.iter().map(AsRef::as_ref).zip(types)), &Options::default())
+    let operands = Vec::from_iter(names.iter().map(AsRef::as_ref).zip(types));
+    notation.lower(&operands, &Options::default(), Outputs::Results, Stages::default())
 }

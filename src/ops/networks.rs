@@ -50,8 +50,7 @@ impl<'a> Labelled<'a> {
 /// Operands of different Rust types can be passed as `&[&dyn AsOperand]`.
 pub fn einsum(subscripts: &str, operands: &[impl AsOperand]) -> Result<Tensor> {
     let operands = Operand::all(operands.iter().map(AsOperand::as_operand))?;
-    let word = |bytes: &[u8]| bytes.iter().fold(1, |word, byte| word << 8 | usize::from(*byte));
-    apply(Key::new("einsum", &operands).with(subscripts.as_bytes().chunks(7).map(word)), &operands, |types| {
+    apply(Key::new("einsum", &operands).with_text(subscripts), &operands, |types| {
         program(
             &Notation::einsum(subscripts)?,
             &Vec::from_iter((0..types.len()).map(|i| i.to_string())),

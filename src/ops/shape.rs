@@ -41,8 +41,11 @@ fn callable(
 ) -> Result<Arc<Callable>> {
     Callable::cached(&key, operands, |_| {
         let mut builder = Builder::default();
-        let mut input = |(dtype, shape, _)| builder.input("x", Type::new(dtype, shape));
-        let inputs: Vec<Value> = operands.iter().map(|operand| input(operand.signature())).collect();
+        let inputs = Vec::from_iter(operands.iter().map(|operand| builder.input("x", operand.stored_type())));
+        let dense = |(input, operand): (Value, &Operand)| {
+            operand.diagonal().map_or(input, |_| builder.diagonal_matrix(input))
+        };
+        let inputs = Vec::from_iter(inputs.into_iter().zip(operands).map(dense));
         let result = build(&mut builder, &inputs)?;
         Ok(builder.finish(vec![("y".into(), result)]))
     })
@@ -59,26 +62,28 @@ impl Tensor {
             )));
         }
         ty.check_size()?;
-        if self.traced().is_none() {
-            return Ok(self.shared_as(ty));
-        }
+        if self.traced().is_none() { Ok(self.shared_as(ty)) } else { self.recorded_reshape(shape) }
+    }
+
+    /// As a program, whose result is dense.
+    pub(crate) fn recorded_reshape(&self, shape: &[usize]) -> Result<Self> {
         let operands = [self.as_operand()?];
-        operation(Key::new("reshape", &operands).with(ty.shape.clone()), &operands, |builder, x| {
+        operation(Key::new("reshape", &operands).with(shape.iter().copied()), &operands, |builder, x| {
             Ok(builder.reshape(x[0], shape))
         })
     }
 
     /// The elements in another type, converted as `as` does. A real type takes the real parts.
     pub fn cast(&self, dtype: DType) -> Result<Self> {
-        let operands = [self.as_operand()?];
-        operation(Key::new("cast", &operands).with([dtype as usize]), &operands, |builder, x| {
-            Ok(builder.convert(x[0], dtype))
-        })
+        let operands = [self.stored().as_operand()?];
+        let key = Key::new("cast", &operands).with([dtype as usize]);
+        let stored = operation(key, &operands, |builder, x| Ok(builder.convert(x[0], dtype)))?;
+        Ok(stored.in_role(self.as_operand()?.signature().2))
     }
 
     /// The largest absolute value. It has no derivative.
     pub(super) fn largest(&self) -> Result<Self> {
-        let operands = [self.as_operand()?];
+        let operands = [self.stored().as_operand()?];
         operation(Key::new("largest", &operands), &operands, |builder, x| {
             let x = builder.convert(x[0], self.dtype().raise(Kind::Real));
             Ok(builder.push(Op::Largest(x), Type::new(builder.ty(x).dtype.real(), &[])))

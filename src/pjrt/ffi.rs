@@ -6,20 +6,23 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr::null_mut;
 
 use super::sys::{self, Extension, Handle, Version};
-use crate::types::DType;
+use crate::types::{DType, Type};
 
-/// Serves custom calls that have one result, and lists of integers as attributes.
+/// Serves custom calls that have lists of integers as attributes.
 pub(crate) trait Handler {
     /// May run on any thread, and on several at once. It must not panic.
-    fn call(attributes: &[(&str, &[i64])], operands: &[RawBuffer], result: &RawBuffer) -> Result<(), String>;
+    fn call(
+        attributes: &[(&str, &[i64])],
+        operands: &[RawBuffer],
+        results: &[RawBuffer],
+    ) -> Result<(), String>;
 }
 
 /// Memory that XLA lends for one call.
 #[non_exhaustive]
 pub(crate) struct RawBuffer {
-    pub dtype: DType,
-    /// In elements. If it is 0, `data` may be null.
-    pub len: usize,
+    /// If it is empty, `data` may be null.
+    pub ty: Type,
     pub data: *mut u8,
 }
 
@@ -194,11 +197,11 @@ unsafe fn dispatch<H: Handler>(frame: &CallFrame) -> Result<(), String> {
         let raw = |buffer: &*const Buffer| {
             let Buffer { dtype, data, rank, dims, .. } = **buffer;
             let dtype = DType::ALL.into_iter().find(|known| element_type(*known) == dtype)?;
-            Some(RawBuffer { dtype, len: slice(dims, rank).iter().product(), data })
+            Some(RawBuffer { ty: Type::new(dtype, slice(dims, rank)), data })
         };
         let all = |list: &Buffers| slice(list.buffers, list.size).iter().map(raw).collect::<Option<Vec<_>>>();
-        match (all(&frame.operands), all(&frame.results).as_deref()) {
-            (Some(operands), Some([result])) => H::call(&attributes, &operands, result),
+        match (all(&frame.operands), all(&frame.results)) {
+            (Some(operands), Some(results)) => H::call(&attributes, &operands, &results),
             _ => Err("a custom call has buffers that no kernel takes".into()),
         }
     }

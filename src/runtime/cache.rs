@@ -36,8 +36,8 @@ impl Key {
             operands.len(),
         ]);
         for operand in operands {
-            let (dtype, shape, is_number) = operand.signature();
-            key.0.push(shape.len() << 8 | usize::from(is_number) << 7 | dtype as usize);
+            let (dtype, shape, role) = operand.signature();
+            key.0.push(shape.len() << 8 | (role as usize) << 6 | dtype as usize);
             key.0.extend_from_slice(shape);
         }
         key
@@ -48,6 +48,11 @@ impl Key {
         self.0.extend(words);
         self.0.push(self.0.len() - before);
         self
+    }
+
+    pub fn with_text(self, text: &str) -> Self {
+        let word = |bytes: &[u8]| bytes.iter().fold(1, |word, byte| word << 8 | usize::from(*byte));
+        self.with(text.as_bytes().chunks(7).map(word))
     }
 }
 
@@ -95,8 +100,8 @@ impl Callable {
     /// The program as it runs.
     pub fn finished(&self) -> Result<Cow<'_, Program>> {
         match self.memory_limit {
-            Some(limit) => Ok(Cow::Owned(self.program.unmarked().within(limit as f64)?.into_owned())),
-            None => Ok(self.program.unmarked()),
+            Some(limit) => Ok(Cow::Owned(self.program.finished().within(limit as f64)?.into_owned())),
+            None => Ok(self.program.finished()),
         }
     }
 

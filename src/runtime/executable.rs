@@ -7,14 +7,16 @@ use smallvec::SmallVec;
 use super::{Engine, xla};
 use crate::cpu::{self, Buffer, Direct, Memory, Plan};
 use crate::ir::Program;
-use crate::tensor::{AsOperand, Data, Operand, Tensor, numbers};
-use crate::types::{Type, c128};
+use crate::tensor::{AsOperand, Data, Operand, Tensor};
+use crate::types::{Role, Type, c128};
 use crate::{Error, Result, error, pjrt};
 
 /// A program on an engine. It can run any number of times, and from several threads at once.
 pub struct Executable {
     operands: Vec<(String, Type)>,
     results: Vec<Type>,
+    /// Of the results.
+    roles: Vec<Role>,
     multiply_adds: f64,
     pub(super) memory: Memory,
     code: Code,
@@ -48,6 +50,7 @@ impl Program {
         Ok(Executable {
             operands: self.operands().map(|(name, ty)| (name.into(), ty.clone())).collect(),
             results: self.results().map(|(_, ty)| ty.clone()).collect(),
+            roles: self.origin.roles.clone(),
             multiply_adds,
             memory,
             code,
@@ -98,10 +101,18 @@ impl Executable {
             let (needed, given) = (self.operands.len(), operands.len());
             return Err(Error::Argument(format!("the program takes {needed} operands, but got {given}")));
         }
+        let mut roles = self.roles.iter();
+        let mut take = |result: Tensor| {
+            take(if roles.next() == Some(&Role::Diagonal) { result.in_role(Role::Diagonal) } else { result })
+        };
         // Plain numbers are converted into these cells.
         let mut cells = SmallVec::<[c128; 6]>::from_elem(c128::ZERO, operands.len());
         let mut data = SmallVec::<[&[u8]; 6]>::new();
         for ((operand, (name, ty)), cell) in operands.iter().zip(&self.operands).zip(&mut cells) {
+            if let Some(diagonal) = operand.diagonal().filter(|diagonal| diagonal.ty() == ty) {
+                data.push(diagonal.bytes()?);
+                continue;
+            }
             data.push(match (operand.signature(), operand.data(!self.memory.orders.is_empty())?) {
                 ((dtype, shape, _), Data::Bytes(bytes))
                     if dtype == ty.dtype && shape.iter().eq(&ty.shape) =>
@@ -156,11 +167,9 @@ impl Executable {
                 types.zip(executable.run(data)?).map(|(ty, output)| xla::to_tensor(output, ty)).collect()
             }
             Code::Interpreter(program) => {
-                let inputs = data
-                    .iter()
-                    .zip(&self.operands)
-                    .map(|(bytes, (_, ty))| numbers(ty.dtype, bytes).collect());
-                let results = program.interpret(&Vec::from_iter(inputs));
+                let inputs =
+                    data.iter().zip(&self.operands).map(|(bytes, (_, ty))| ty.dtype.numbers(bytes).collect());
+                let results = program.interpret(&Vec::from_iter(inputs))?;
                 types.zip(results).map(|(ty, numbers)| Tensor::from_numbers(ty, numbers)).collect()
             }
         }

@@ -4,6 +4,7 @@ mod cache;
 mod disk;
 mod executable;
 mod site;
+mod staged;
 mod xla;
 
 use std::cell::Cell;
@@ -12,6 +13,7 @@ pub(crate) use cache::{Cache, Callable, Key, lock};
 pub use executable::Executable;
 pub(crate) use executable::Results;
 pub use site::Site;
+pub(crate) use staged::Staged;
 
 use crate::hlo::Target;
 

@@ -4,8 +4,8 @@ use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 use std::thread::LocalKey;
 
-use super::{Callable, Engine, Key, Results};
-use crate::front::{Notation, Options, Outputs};
+use super::{Callable, Engine, Key, Results, Staged};
+use crate::front::{Notation, Options, Outputs, Stages};
 use crate::tensor::{Operand, Tensor};
 use crate::{Error, OperandType, Result};
 
@@ -63,13 +63,21 @@ impl Site {
         if let Some(last) = self.last.borrow().as_ref().filter(fits) {
             return last.callable.update(operands, updates);
         }
-        let callable = Callable::cached(&Key::new(self.source, operands), operands, |types| {
-            let notation = match self.notation.get() {
-                Some(notation) => notation,
-                None => Notation::parse(self.source).map(|parsed| self.notation.get_or_init(|| parsed))?,
-            };
+        let notation = match self.notation.get() {
+            Some(notation) => notation,
+            None => Notation::parse(self.source).map(|parsed| self.notation.get_or_init(|| parsed))?,
+        };
+        let (key, options, outputs) =
+            (Key::new(self.source, operands), &Options::default(), Outputs::ResultsAndUpdates);
+        let truncations = &notation.truncations_for(self.names, operands)?;
+        if notation.depends_on_numbers(truncations) {
+            return Ok(Staged { notation, names: self.names, options, outputs, truncations }
+                .run(key, operands)?
+                .1);
+        }
+        let callable = Callable::cached(&key, operands, |types| {
             let operands: Vec<_> = self.names.iter().copied().zip(types).collect();
-            notation.lower(&operands, &Options::default(), Outputs::ResultsAndUpdates)
+            notation.lower(&operands, options, outputs, Stages { truncations, ..Stages::default() })
         })?;
         // A thread that waits for an order search may run other work, and come here again.
         if let Ok(mut last) = self.last.try_borrow_mut() {

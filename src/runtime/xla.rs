@@ -2,9 +2,11 @@
 
 use std::sync::{Mutex, OnceLock};
 
+use tensorhlo_linalg::Routine;
+
 use super::{disk, lock};
 use crate::cpu::{self, Buffer, Call};
-use crate::hlo::Target;
+use crate::hlo::{self, Target};
 use crate::ir::Program;
 use crate::pjrt::{self, Client, Handler, Output, RawBuffer};
 use crate::tensor::{Storage, Tensor};
@@ -16,13 +18,17 @@ const WORTH_KEEPING: usize = 64;
 struct Kernels;
 
 impl Handler for Kernels {
-    fn call(attributes: &[(&str, &[i64])], operands: &[RawBuffer], result: &RawBuffer) -> Result<(), String> {
-        cpu::run_call(attributes, operands, result)
+    fn call(
+        attributes: &[(&str, &[i64])],
+        operands: &[RawBuffer],
+        results: &[RawBuffer],
+    ) -> Result<(), String> {
+        cpu::run_call(attributes, operands, results)
     }
 }
 
 /// A failure is not remembered, so that a later call can succeed.
-fn client(target: Target) -> Result<&'static Client> {
+fn client(with_kernels: bool) -> Result<&'static Client> {
     static CLIENT: OnceLock<Client> = OnceLock::new();
     static HAS_KERNELS: Mutex<bool> = Mutex::new(false);
     let mut has_kernels = lock(&HAS_KERNELS);
@@ -30,8 +36,10 @@ fn client(target: Target) -> Result<&'static Client> {
         Some(client) => client,
         None => Client::load(&pjrt::locate()?).map(|loaded| CLIENT.get_or_init(|| loaded))?,
     };
-    if target == Target::Cpu && !*has_kernels {
-        Call::targets().try_for_each(|name| client.register::<Kernels>(&name))?;
+    if with_kernels && !*has_kernels {
+        Call::targets()
+            .chain(Routine::NAMES.map(hlo::routine_target))
+            .try_for_each(|name| client.register::<Kernels>(&name))?;
         *has_kernels = true;
     }
     Ok(client)
@@ -40,7 +48,8 @@ fn client(target: Target) -> Result<&'static Client> {
 pub(super) fn compile(program: &Program, target: Target) -> Result<pjrt::Executable> {
     let module = program.stablehlo(target)?.to_string();
     let operands = || program.operands().map(|(_, ty)| ty.clone()).collect();
-    let (client, results) = (client(target)?, || program.results().map(|(_, ty)| ty.clone()).collect());
+    let (client, results) =
+        (client(module.contains("custom_call"))?, || program.results().map(|(_, ty)| ty.clone()).collect());
     let entry =
         (module.lines().count() >= WORTH_KEEPING).then(|| disk::Entry::new(&module, &client.path)).flatten();
     if let Some(Ok(executable)) = entry
@@ -83,10 +92,8 @@ mod tests {
         let expected = program.load(crate::Engine::Interpreter).unwrap().run(&data).unwrap().remove(0);
         for target in [Target::Portable, Target::Cpu] {
             let module = program.stablehlo(target).unwrap().generic();
-            let executable = client(target)
-                .unwrap()
-                .compile(&module, types.to_vec(), vec![expected.ty().clone()])
-                .unwrap();
+            let executable =
+                client(true).unwrap().compile(&module, types.to_vec(), vec![expected.ty().clone()]).unwrap();
             let output =
                 executable.run(&data.each_ref().map(|tensor| tensor.bytes().unwrap())).unwrap().remove(0);
             // Reading by a copy is what a plugin for another device needs.
@@ -107,11 +114,11 @@ mod tests {
     fn a_failing_handler_becomes_an_error() {
         struct Panics;
         impl Handler for Panics {
-            fn call(_: &[(&str, &[i64])], _: &[RawBuffer], _: &RawBuffer) -> Result<(), String> {
+            fn call(_: &[(&str, &[i64])], _: &[RawBuffer], _: &[RawBuffer]) -> Result<(), String> {
                 cpu::guarded(|| panic!("boom"))
             }
         }
-        let client = client(Target::Cpu).unwrap();
+        let client = client(true).unwrap();
         client.register::<Panics>("test.panics").unwrap();
         // The `add` makes the larger run asynchronous, where the error arrives by another way.
         for len in [4, 100_000] {

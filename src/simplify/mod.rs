@@ -1,5 +1,6 @@
 //! IR to IR: the same values for less work. Dead work goes whenever a program is finished.
 
+mod narrow;
 mod rewrite;
 mod share;
 
@@ -17,8 +18,13 @@ impl Program {
         rewrite::run(&share::run(self))
     }
 
-    /// For a program that will not be differentiated: without the marks, and simplified across them.
-    pub(crate) fn unmarked(&self) -> Cow<'_, Self> {
+    /// For a program that will not be differentiated: without what only derivatives need.
+    pub(crate) fn finished(&self) -> Cow<'_, Self> {
+        narrow::run(self.unmarked())
+    }
+
+    /// Without the marks, and simplified across them.
+    fn unmarked(&self) -> Cow<'_, Self> {
         let is_note = |op: &Op| matches!(op, Op::Marked(mark, _) if *mark != Mark::After);
         if !self.nodes.iter().any(|node| is_note(&node.op)) {
             return Cow::Borrowed(self);

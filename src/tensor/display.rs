@@ -2,16 +2,20 @@
 
 use std::fmt;
 
-use super::{Tensor, numbers};
+use super::Tensor;
 
 /// Larger tensors are abridged to the `EDGE` entries at each end of each axis.
 const ABRIDGE_FROM: usize = 1000;
 const EDGE: usize = 3;
 
 /// Nested lists, with each number in the shortest form that reads back exactly, or to the given precision.
-/// A large tensor is abridged, unless the format is `{:#}`.
+/// A diagonal tensor is `diag([…])`. A large tensor is abridged, unless the format is `{:#}`.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.is_diagonal() {
+            f.write_str("diag(")?;
+            return fmt::Display::fmt(self.stored(), f).and(f.write_str(")"));
+        }
         if self.ty().is_empty() {
             return f.write_str("[]");
         }
@@ -31,7 +35,9 @@ impl fmt::Debug for Tensor {
 impl Tensor {
     fn write_part(&self, f: &mut fmt::Formatter, bytes: &[u8], axis: usize) -> fmt::Result {
         let Some(&extent) = self.shape().get(axis) else {
-            return numbers(self.dtype(), bytes)
+            return self
+                .dtype()
+                .numbers(bytes)
                 .try_for_each(|number| f.write_str(&number.show(self.dtype(), f.precision())));
         };
         let abridged = !f.alternate() && self.ty().len() > ABRIDGE_FROM && extent > 2 * EDGE;

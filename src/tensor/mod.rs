@@ -1,5 +1,6 @@
 //! The tensor type, and the ways in and out of it.
 
+mod diagonal;
 mod display;
 mod operand;
 mod permuted;
@@ -18,7 +19,7 @@ use crate::{Error, Result, pjrt};
 
 /// An array whose element type and shape are run-time values.
 ///
-/// Storage is row-major. Clones share it, and writing to one never changes another.
+/// Storage is row-major, or [diagonal](Tensor::from_diagonal). Clones share it, and writing to one never changes another.
 ///
 /// Inside [`jit`](crate::jit) a tensor is a stand-in, which has a type but no numbers to read.
 #[derive(Clone)]
@@ -37,6 +38,7 @@ pub(crate) enum Storage {
     /// That of a tensor of another shape.
     Shared(Tensor),
     Traced(Traced),
+    Diagonal(Box<diagonal::Diagonal>),
 }
 
 impl Tensor {
@@ -147,7 +149,7 @@ impl Tensor {
 
     /// The elements in row-major order, whatever their type.
     pub fn numbers(&self) -> Result<impl ExactSizeIterator<Item = Number>> {
-        Ok(numbers(self.dtype(), self.bytes()?))
+        Ok(self.dtype().numbers(self.bytes()?))
     }
 
     pub(crate) fn from_storage(ty: Type, storage: Storage) -> Self {
@@ -182,12 +184,13 @@ impl Tensor {
             Storage::Plugin(output) => Ok(output.bytes().expect("only results in host memory are kept")),
             Storage::Shared(owner) => owner.bytes(),
             Storage::Traced(traced) => traced.data()?.bytes(),
+            Storage::Diagonal(diagonal) => diagonal.dense(self.ty())?.bytes(),
         }
     }
 
     #[inline]
     pub(crate) fn traced(&self) -> Option<&Traced> {
-        if let Storage::Traced(traced) = &self.0.storage { Some(traced) } else { None }
+        if let Storage::Traced(traced) = &self.stored().0.storage { Some(traced) } else { None }
     }
 
     /// The same for all clones, and different from that of any other tensor that lives.
@@ -207,12 +210,6 @@ impl Tensor {
 pub(crate) fn allocate(ty: &Type) -> Result<Buffer> {
     ty.check_size()?;
     Buffer::new(ty.byte_len())
-}
-
-pub(crate) fn numbers(dtype: DType, bytes: &[u8]) -> impl ExactSizeIterator<Item = Number> {
-    let read =
-        move |element| with_element!(dtype, T => bytemuck::pod_read_unaligned::<T>(element).to_number());
-    bytes.chunks_exact(dtype.size()).map(read)
 }
 
 fn wrong_count(ty: &Type, count: usize) -> Error {

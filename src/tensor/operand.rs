@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::permuted::{Bytes, Permuted, order_of};
 use super::{Inner, Storage, Tensor};
 use crate::trace::Traced;
-use crate::types::{DType, Dims, Element, Number, OperandType, Type, c64, c128};
+use crate::types::{DType, Dims, Element, Number, OperandType, Role, Type, c64, c128};
 use crate::{Error, Labelled, Result};
 
 /// A value as a program reads it. Contiguous data is borrowed, not copied.
@@ -77,10 +77,8 @@ impl<'a> Operand<'a> {
 
     #[inline]
     pub(crate) fn has_type(&self, ty: &OperandType) -> bool {
-        let (dtype, shape, is_number) = self.signature();
-        dtype == ty.dtype()
-            && shape.iter().eq(ty.shape())
-            && is_number == matches!(ty, OperandType::Number(_))
+        let (dtype, shape, role) = self.signature();
+        dtype == ty.dtype() && shape.iter().eq(ty.shape()) && role == ty.role()
     }
 
     pub(crate) fn is_lent(&self) -> bool {
@@ -102,8 +100,9 @@ impl<'a> Operand<'a> {
     /// The type for which a program must be built in order to take this operand.
     pub fn ty(&self) -> OperandType {
         match self.signature() {
-            (dtype, shape, false) => OperandType::Tensor(Type::new(dtype, shape)),
-            (dtype, _, true) => OperandType::Number(dtype),
+            (dtype, shape, Role::Dense) => OperandType::Tensor(Type::new(dtype, shape)),
+            (dtype, shape, Role::Diagonal) => OperandType::Diagonal(Type::new(dtype, shape)),
+            (dtype, _, Role::Number) => OperandType::Number(dtype),
         }
     }
 
@@ -111,18 +110,34 @@ impl<'a> Operand<'a> {
         Self(Form::Tensor(Cow::Owned(tensor)))
     }
 
-    /// Element type, shape, and whether it is a plain number.
     #[inline]
-    pub(crate) fn signature(&self) -> (DType, &[usize], bool) {
+    pub(crate) fn signature(&self) -> (DType, &[usize], Role) {
         match &self.0 {
             Form::Tensor(tensor) => {
-                (tensor.dtype(), tensor.shape(), tensor.traced().is_some_and(|traced| traced.is_number))
+                let role = match &tensor.0.storage {
+                    Storage::Diagonal(_) => Role::Diagonal,
+                    Storage::Traced(traced) if traced.is_number => Role::Number,
+                    _ => Role::Dense,
+                };
+                (tensor.dtype(), tensor.shape(), role)
             }
-            Form::Array(dtype, shape, _) => (*dtype, shape, false),
-            Form::Permuted(array) => (array.ty.dtype, &array.ty.shape, false),
-            Form::Lent(dtype, shape, _) => (*dtype, shape, false),
-            Form::Number(number) => (number.dtype(), &[], true),
+            Form::Array(dtype, shape, _) => (*dtype, shape, Role::Dense),
+            Form::Permuted(array) => (array.ty.dtype, &array.ty.shape, Role::Dense),
+            Form::Lent(dtype, shape, _) => (*dtype, shape, Role::Dense),
+            Form::Number(number) => (number.dtype(), &[], Role::Number),
         }
+    }
+
+    /// The type of what is stored.
+    pub(crate) fn stored_type(&self) -> Type {
+        let (dtype, shape, role) = self.signature();
+        role.stored(dtype, shape)
+    }
+
+    /// The diagonal, if only that is stored.
+    #[inline]
+    pub(crate) fn diagonal(&self) -> Option<&Tensor> {
+        if let Form::Tensor(tensor) = &self.0 { tensor.is_diagonal().then(|| tensor.stored()) } else { None }
     }
 
     /// The axes from the outermost in, unless they are row-major.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::{AsTree, Closure, Flat, InPlace, Parts, Recording, Trace, Tree};
 use crate::ir::Value;
 use crate::runtime::{Cache, Key};
+use crate::types::Role;
 use crate::{Module, Program, Result, Target};
 
 /// A function of up to eight references to [`Tree`]s or slices of them, which returns a `Result` of a tree.
@@ -137,7 +138,8 @@ impl<F: Function<S>, S> Jit<F, S> {
         let mut recording = Recording::default();
         recording.memory_limit = self.memory_limit;
         let parameters = recording.parameters(&arguments.leaves);
-        let (results, lengths) = recording.apply(&self.function, &parameters, arguments)?;
+        let (results, roles, lengths) = recording.apply(&self.function, &parameters, arguments)?;
+        recording.builder.origin.roles = roles;
         let traced = Arc::new((recording.closure(&parameters, &results)?, lengths));
         // A stand-in from an enclosing trace is of no use to a later call.
         if traced.0.captured.iter().all(|tensor| tensor.traced().is_none()) {
@@ -148,13 +150,14 @@ impl<F: Function<S>, S> Jit<F, S> {
 }
 
 impl Recording {
-    /// Records `function` on `values`, arranged like `arguments`. Returns its results and their vectors' lengths.
+    /// Records `function` on `values`, arranged like `arguments`. Returns its results, which of them are diagonal, and
+    /// the lengths of their vectors.
     pub(crate) fn apply<F: Function<S>, S>(
         &mut self,
         function: &F,
         values: &[Value],
         arguments: &Flat,
-    ) -> Result<(Vec<Value>, Vec<usize>)> {
+    ) -> Result<(Vec<Value>, Vec<Role>, Vec<usize>)> {
         Trace::with(self, |trace| {
             let stand_ins = values
                 .iter()
@@ -165,6 +168,7 @@ impl Recording {
             let flat = Flat::of::<F::Output>(&output)?;
             Ok((
                 flat.leaves.iter().map(|leaf| trace.value(leaf)).collect::<Result<_>>()?,
+                flat.roles(),
                 flat.lengths.to_vec(),
             ))
         })

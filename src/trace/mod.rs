@@ -20,6 +20,7 @@ pub(crate) use tree::{Flat, Parts};
 use crate::ir::Value;
 use crate::runtime::{Callable, Results, lock};
 use crate::tensor::{Operand, Storage, Tensor};
+use crate::types::Role;
 use crate::{Error, Result};
 
 pub(crate) struct Trace {
@@ -70,20 +71,22 @@ impl Trace {
     }
 
     /// A stand-in for `value`.
-    pub fn tensor(self: &Arc<Self>, value: Value, is_number: bool) -> Result<Tensor> {
+    pub fn tensor(self: &Arc<Self>, value: Value, role: Role) -> Result<Tensor> {
+        let is_number = role == Role::Number;
         let (ty, _held) =
             self.edit(|recording| Ok((recording.builder.ty(value).clone(), recording.hold(value))))?;
         Ok(Tensor::from_storage(
             ty,
             Storage::Traced(Traced { trace: self.clone(), value, is_number, data: OnceLock::new(), _held }),
-        ))
+        )
+        .in_role(role))
     }
 
-    /// What `operand` is in this trace.
+    /// What `operand` stores, in this trace.
     pub fn value(self: &Arc<Self>, operand: &Operand) -> Result<Value> {
         match operand.traced() {
             Some(traced) if Arc::ptr_eq(&traced.trace, self) => Ok(traced.value),
-            _ => self.edit(|recording| Ok(recording.capture(operand.to_tensor()?))),
+            _ => self.edit(|recording| Ok(recording.capture(operand.to_tensor()?.stored().clone()))),
         }
     }
 
@@ -100,11 +103,7 @@ impl Trace {
             let arguments: Vec<Value> = arguments.collect();
             Ok(builder.inline(program, &arguments))
         })?;
-        results
-            .into_iter()
-            .enumerate()
-            .map(|(k, value)| self.tensor(value, program.origin.numbers.contains(&k)))
-            .collect()
+        results.into_iter().enumerate().map(|(k, value)| self.tensor(value, program.origin.role(k))).collect()
     }
 }
 

@@ -6,7 +6,6 @@ use std::sync::{Arc, Weak};
 use crate::ir::{Builder, Op, Value};
 use crate::runtime::{Callable, Results};
 use crate::tensor::{AsOperand, Operand, Tensor};
-use crate::types::Type;
 use crate::{Error, Result};
 
 #[derive(Default)]
@@ -32,8 +31,7 @@ pub(crate) struct Closure {
 impl Recording {
     /// An input for each of `operands`.
     pub fn parameters(&mut self, operands: &[Operand]) -> Vec<Value> {
-        let mut input = |(dtype, shape, _)| self.builder.input("", Type::new(dtype, shape));
-        operands.iter().map(|operand| input(operand.signature())).collect()
+        operands.iter().map(|operand| self.builder.input("", operand.stored_type())).collect()
     }
 
     pub fn give(&mut self, value: Value, data: Tensor) {
@@ -89,21 +87,28 @@ impl Recording {
         needed.retain(|value| {
             !open.contains(value) && !matches!(self.builder.node(*value).op, Op::Constant(_))
         });
-        self.given.extend(self.evaluate(needed)?);
+        let kept = self.evaluate(needed)?;
+        self.given.extend(kept);
         Ok(())
     }
 
-    fn evaluate(&self, mut values: Vec<Value>) -> Result<HashMap<Value, Tensor>> {
+    fn evaluate(&mut self, mut values: Vec<Value>) -> Result<HashMap<Value, Tensor>> {
+        // A second run might choose another basis, which would not go with the values that are known by then.
+        let mut bases = self.builder.ancestors(values.iter().copied(), |value| self.known(value).is_some());
+        bases.retain(
+            |value| matches!(&self.builder.node(*value).op, Op::Linalg(linalg) if linalg.chooses_basis()),
+        );
+        let bases = Vec::from_iter(bases.into_iter().flat_map(|value| self.builder.results(value)));
+        values.extend(&bases);
         values.sort_unstable();
         values.dedup();
         let (old, new): (Vec<Value>, Vec<Value>) =
             values.into_iter().partition(|value| self.known(*value).is_some());
         let computed = if new.is_empty() { Results::new() } else { self.closure(&[], &new)?.call(&[])? };
-        Ok(old
-            .into_iter()
-            .filter_map(|value| Some((value, self.known(value)?.clone())))
-            .chain(new.into_iter().zip(computed))
-            .collect())
+        let old = old.into_iter().filter_map(|value| Some((value, self.known(value)?.clone())));
+        let all = HashMap::from_iter(old.chain(new.into_iter().zip(computed)));
+        self.given.extend(bases.into_iter().map(|value| (value, all[&value].clone())));
+        Ok(all)
     }
 
     /// The program from `parameters` to `results`. What it needs of the known values, it captures.

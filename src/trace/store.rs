@@ -2,7 +2,7 @@
 
 use super::{Flat, Tree};
 use crate::tensor::{Destination, Tensor};
-use crate::{Error, Result};
+use crate::{Error, OperandType, Result};
 
 /// Mutable references to [`Destination`]s, arranged like the [`Tree`] `T`.
 pub trait Destinations<T> {
@@ -52,8 +52,9 @@ tuples! {
 pub fn store<T: Tree>(results: T, mut destinations: impl Destinations<T>) -> Result<()> {
     let (leaves, mut places) = (Flat::of::<T>(&results)?.leaves, Vec::new());
     destinations.collect(&mut places);
-    let given = Vec::from_iter(leaves.iter().map(|leaf| leaf.ty()));
-    let room = places.iter().map(|place| Ok(place.old_value()?.ty())).collect::<Result<Vec<_>>>()?;
+    let dense = |ty| if let OperandType::Diagonal(ty) = ty { ty.into() } else { ty };
+    let given = Vec::from_iter(leaves.iter().map(|leaf| dense(leaf.ty())));
+    let room = places.iter().map(|place| Ok(dense(place.old_value()?.ty()))).collect::<Result<Vec<_>>>()?;
     if given != room {
         let [given, room] = [given, room].map(|types| crate::types::join(types, ", "));
         return Err(Error::Argument(format!("results of the types ({given}) cannot be stored in ({room})")));

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use crate::Result;
 use crate::tensor::{AsOperand, Operand, Tensor};
+use crate::types::Role;
 
 /// A [`Tensor`], or a tuple or `Vec` of trees.
 pub trait Tree: AsTree<Self> + Sized {
@@ -38,6 +39,11 @@ impl<'a> Flat<'a> {
         let mut flat = Self::default();
         tree.flatten(&mut flat)?;
         Ok(flat)
+    }
+
+    /// Which leaves are diagonal. The others count as dense.
+    pub(crate) fn roles(&self) -> Vec<Role> {
+        self.leaves.iter().map(|leaf| leaf.diagonal().map_or(Role::Dense, |_| Role::Diagonal)).collect()
     }
 }
 

@@ -124,6 +124,13 @@ impl DType {
         cell
     }
 
+    /// The elements of this type in `bytes`.
+    pub(crate) fn numbers(self, bytes: &[u8]) -> impl ExactSizeIterator<Item = Number> {
+        let read =
+            move |element| with_element!(self, T => bytemuck::pod_read_unaligned::<T>(element).to_number());
+        bytes.chunks_exact(self.size()).map(read)
+    }
+
     /// False for a number of a higher kind, and for an integer out of range.
     pub(crate) fn holds(self, number: Number) -> bool {
         number.dtype().kind() <= self.kind() && (self.kind() != Kind::Integer || self.round(number) == number)

@@ -119,11 +119,34 @@ impl FromStr for Type {
 
 /// What a program is told about an operand before it runs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum OperandType {
     /// A tensor, of any rank.
     Tensor(Type),
     /// A plain number: `i64`, `f64` or `c128`. It takes on the precision of the tensors that it meets.
     Number(DType),
+    /// A square matrix, of which a program takes the diagonal.
+    Diagonal(Type),
+}
+
+/// Which of the [`OperandType`]s something is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Dense,
+    Number,
+    Diagonal,
+}
+
+impl Role {
+    /// The type of a tensor that stores `stored`.
+    pub fn whole(self, stored: &Type) -> Type {
+        Type::new(stored.dtype, &stored.shape.repeat(1 + usize::from(self == Self::Diagonal)))
+    }
+
+    /// The type of what is stored.
+    pub fn stored(self, dtype: DType, shape: &[usize]) -> Type {
+        Type::new(dtype, &shape[usize::from(self == Self::Diagonal)..])
+    }
 }
 
 impl From<Type> for OperandType {
@@ -137,21 +160,31 @@ impl fmt::Display for OperandType {
         match self {
             Self::Tensor(ty) => ty.fmt(f),
             Self::Number(dtype) => dtype.fmt(f),
+            Self::Diagonal(ty) => write!(f, "diagonal {ty}"),
         }
     }
 }
 
 impl OperandType {
+    #[inline]
+    pub(crate) fn role(&self) -> Role {
+        match self {
+            Self::Tensor(_) => Role::Dense,
+            Self::Number(_) => Role::Number,
+            Self::Diagonal(_) => Role::Diagonal,
+        }
+    }
+
     pub(crate) fn dtype(&self) -> DType {
         match self {
-            Self::Tensor(ty) => ty.dtype,
+            Self::Tensor(ty) | Self::Diagonal(ty) => ty.dtype,
             Self::Number(dtype) => *dtype,
         }
     }
 
     pub(crate) fn shape(&self) -> &[usize] {
         match self {
-            Self::Tensor(ty) => &ty.shape,
+            Self::Tensor(ty) | Self::Diagonal(ty) => &ty.shape,
             Self::Number(_) => &[],
         }
     }

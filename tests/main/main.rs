@@ -2,8 +2,12 @@
 
 mod cli;
 mod derivatives;
+mod diagonal;
 mod einsum;
 mod errors;
+mod factorization_derivatives;
+mod factorization_notation;
+mod factorizations;
 mod files;
 mod jit;
 mod kernels;
@@ -19,3 +23,4 @@ mod simplification;
 mod slicing;
 mod support;
 mod tensors;
+mod truncation;

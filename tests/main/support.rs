@@ -21,6 +21,36 @@ pub fn whole(rng: &mut fastrand::Rng, dtype: DType, shape: &[usize]) -> Tensor {
     Tensor::from_numbers(&Type::new(dtype, shape), std::iter::repeat_with(draw)).unwrap()
 }
 
+/// Random unitaries on either side of `values`; with `is_hermitian`, one and its adjoint.
+pub fn with_spectrum(
+    seed: u64,
+    dtype: DType,
+    [rows, columns]: [usize; 2],
+    values: &[f64],
+    is_hermitian: bool,
+) -> Tensor {
+    let basis = |size, seed| {
+        tensorhlo::linalg::qr(Tensor::random(dtype, &[size, values.len()], seed).unwrap()).unwrap().0
+    };
+    let (u, v) = (basis(rows, seed), basis(columns, seed ^ u64::from(!is_hermitian)));
+    let s = real(&[values.len()], values).cast(dtype).unwrap();
+    tensorhlo::tensor!([i, j] := sum(k; u[i, k] * s[k] * conj(v[j, k]))).unwrap()
+}
+
+pub fn diag(values: &[f64]) -> Tensor {
+    Tensor::from_diagonal(real(&[values.len()], values)).unwrap()
+}
+
+pub fn size(x: Result<Tensor>) -> f64 {
+    x.unwrap().norm().unwrap().item().unwrap()
+}
+
+/// The message of an error that must come.
+#[track_caller]
+pub fn fault<T>(outcome: Result<T>) -> String {
+    outcome.err().expect("an error").to_string()
+}
+
 pub fn values(tensor: &Tensor) -> Vec<c128> {
     tensor.numbers().unwrap().map(Number::complex).collect()
 }

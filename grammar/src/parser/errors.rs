@@ -63,9 +63,13 @@ pub(super) fn syntax_error(text: &str, error: pest::error::Error<Rule>) -> Diagn
 /// `None` for what may follow almost anything, and would only lengthen the message.
 fn describe(rule: &Rule) -> Option<&'static str> {
     Some(match rule {
-        Rule::program | Rule::line | Rule::statement | Rule::target | Rule::returns | Rule::kw_return => {
-            "a statement"
-        }
+        Rule::program
+        | Rule::line
+        | Rule::factorization
+        | Rule::statement
+        | Rule::target
+        | Rule::returns
+        | Rule::kw_return => "a statement",
         Rule::assign => "an assignment",
         Rule::plus | Rule::minus | Rule::times | Rule::divide | Rule::under | Rule::power => "an operator",
         Rule::indices => "`[`",
@@ -73,6 +77,7 @@ fn describe(rule: &Rule) -> Option<&'static str> {
         Rule::semicolon => "`;`",
         Rule::close_paren => "`)`",
         Rule::close_bracket => "`]`",
+        Rule::keyword => "a setting, such as `rank=8`",
         Rule::EOI => "the end of the statement",
         Rule::known_option | Rule::option_name => "an option",
         Rule::factor | Rule::product | Rule::sum | Rule::operand | Rule::number | Rule::name => {

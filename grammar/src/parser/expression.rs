@@ -3,8 +3,8 @@
 use indexmap::IndexSet;
 
 use super::{Pair, Result, Rule, name, normalize, span};
-use crate::Diagnostic;
 use crate::ast::*;
+use crate::{Diagnostic, Method};
 
 /// Reads the parts of one statement, and numbers its labels.
 #[derive(Default)]
@@ -190,6 +190,13 @@ fn call(name: &Pair, argument: Expr) -> Result<ExprKind> {
         (binder @ ("sum" | "antisym"), _) => {
             return Err(Diagnostic::new(format!("`{binder}` takes its labels first: `{binder}(i j; …)`"))
                 .at(&span(name)));
+        }
+        (method, _) if Method::named(method).is_some() => {
+            let help =
+                "give its results names and labels, as in `Q[a,k], R[k,b] := qr(A[a,b])`, and then use those";
+            return Err(Diagnostic::new(format!("`{method}` must be a whole right side"))
+                .at(&span(name))
+                .help(help));
         }
         (other, _) => {
             let help = format!(

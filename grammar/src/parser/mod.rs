@@ -2,6 +2,7 @@
 
 mod errors;
 mod expression;
+mod factorization;
 
 use indexmap::IndexSet;
 use pest::Parser as _;
@@ -43,7 +44,7 @@ struct Settings<'a> {
 pub fn parse(text: &str) -> Result<Program> {
     errors::check_nesting(text)?;
     let pairs = Notation::parse(Rule::program, text).map_err(|error| errors::syntax_error(text, error))?;
-    let mut program = Program { statements: Vec::new(), returns: Vec::new() };
+    let mut program = Program { items: Vec::new(), returns: Vec::new() };
     let mut blocks: Vec<(Span, Settings)> = Vec::new();
     let mut has_returned = false;
     for pair in pairs.flat_map(Pair::into_inner) {
@@ -60,9 +61,9 @@ pub fn parse(text: &str) -> Result<Program> {
                 (has_returned, program.returns) = (true, only(pair, Rule::name).map(name).collect())
             }
             _ => {
-                let statement = line(pair, &mut blocks)?;
-                program.returns.extend(has_returned.then(|| statement.target.clone()));
-                program.statements.push(statement);
+                let item = line(pair, &mut blocks)?;
+                program.returns.extend(item.targets().into_iter().filter(|_| has_returned).cloned());
+                program.items.push(item);
             }
         }
     }
@@ -92,7 +93,7 @@ pub fn is_constant(name: &str) -> bool {
     expression::constant(name).is_some()
 }
 
-fn line<'a>(pair: Pair<'a>, blocks: &mut Vec<(Span, Settings<'a>)>) -> Result<Statement> {
+fn line<'a>(pair: Pair<'a>, blocks: &mut Vec<(Span, Settings<'a>)>) -> Result<Item> {
     let mut settings = blocks.last().map(|(_, settings)| settings.clone()).unwrap_or_default();
     let (mut captured, mut body) = (None, None);
     for part in pair.into_inner() {
@@ -121,11 +122,12 @@ fn line<'a>(pair: Pair<'a>, blocks: &mut Vec<(Span, Settings<'a>)>) -> Result<St
             }
             (Rule::capture, Some(target)) => captured = Some(name(target)),
             (Rule::statement, _) => body = Some(part),
+            (Rule::factorization, _) => return factorization::read(part, &settings).map(Item::Factorization),
             // The real sizes are known here, so a table of costs has nothing to add.
             _ => {}
         }
     }
-    statement(body.expect("a line has a statement"), captured, &settings)
+    statement(body.expect("a line has a statement"), captured, &settings).map(Item::Statement)
 }
 
 /// `captured` is the `e` of `e = @tensor …`.

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use tensorhlo::{AsOperand, Executable, Result};
+use tensorhlo::Result;
 
 const BUDGET: Duration = Duration::from_millis(250);
 const LEAST_SAMPLES: usize = 5;
@@ -17,19 +17,11 @@ pub struct Timing {
     pub median: f64,
 }
 
-pub fn measure<A: AsOperand>(
-    load: impl FnOnce() -> Result<Executable>,
-    operands: impl FnOnce() -> Result<Vec<A>>,
-) -> Result<Timing> {
-    // Loading comes first, because it refuses what is too large before any data is made.
-    let start = Instant::now();
-    let executable = load()?;
-    let loading = start.elapsed();
-    let operands = operands()?;
+/// `loading` is how long it took to prepare `call`.
+pub fn measure<R>(loading: Duration, call: impl Fn() -> Result<R>) -> Result<Timing> {
     let time = |calls: u32| -> Result<Duration> {
         let start = Instant::now();
-        (0..calls)
-            .try_for_each(|_| executable.run(black_box(&operands)).map(|results| drop(black_box(results))))?;
+        (0..calls).try_for_each(|_| black_box(&call)().map(|results| drop(black_box(results))))?;
         Ok(start.elapsed())
     };
     let first_call = (loading + time(1)?).as_secs_f64();

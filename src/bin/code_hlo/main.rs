@@ -8,6 +8,7 @@ mod report;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use arguments::{Command, Emit, Job};
 use operands::Operands;
@@ -64,8 +65,28 @@ fn execute(job: &Job, out: &mut impl Write) -> Result<(), Failure> {
     (options.search_seconds, options.memory_limit) = (job.flags.search_seconds, job.flags.memory_limit);
     options.split_exponent = job.flags.split_exponent;
     (options.grad, options.jvp) = (job.flags.grad.clone(), job.flags.jvp.clone());
+    // Random data is not Hermitian.
+    (options.numbers, options.hermitian_part) = (operands.numbers(), operands.has_random());
     let types = operands.types()?;
     let types: Vec<_> = types.iter().map(|(name, ty)| (name.as_str(), ty.clone())).collect();
+    let target = job.flags.target.map_or(Target::Cpu, Into::into);
+    // The library's own choice for the CPU target is to call its kernels directly.
+    let engine = if job.command == Command::Bench && target == Target::Cpu {
+        Engine::Direct
+    } else {
+        Engine::Pjrt(target)
+    };
+    if matches!(job.command, Command::Run | Command::Bench) && notation.cuts_by_value(&options)? {
+        let destination = |results| report::Destination::new(job.flags.output.as_deref(), results);
+        destination(notation.results().len())?;
+        let named = Vec::from_iter(types.iter().map(|(name, _)| *name).zip(operands.load()?));
+        let run = || engine.scope(|| notation.run(&named, &options));
+        if job.command == Command::Bench {
+            return Ok(report::timing(&bench::measure(Duration::ZERO, run)?, None, job.flags.json, out)?);
+        }
+        let results = progress::show(None, run)?;
+        return destination(results.len())?.write(&results, out);
+    }
     let program = notation.program(&types, &options)?;
     match job.command {
         Command::Print => {
@@ -82,19 +103,21 @@ fn execute(job: &Job, out: &mut impl Write) -> Result<(), Failure> {
             report::plan(&program.cost(), job.flags.json, out)?;
         }
         Command::Run => {
-            let destination = report::Destination::new(job.flags.output.as_deref(), &program)?;
-            let target = job.flags.target.map_or(Target::Cpu, Into::into);
-            let (executable, operands) = (program.load(Engine::Pjrt(target))?, operands.load()?);
+            let destination = report::Destination::new(job.flags.output.as_deref(), program.results().len())?;
+            let (executable, operands) = (program.load(engine)?, operands.load()?);
             // Only the CPU target's kernels count their work.
             let work = (target == Target::Cpu).then(|| executable.multiply_adds());
-            destination.write(&program, &progress::show(work, || executable.run(&operands))?, out)?;
+            let results = progress::show(work, || executable.run(&operands))?;
+            destination
+                .write(&Vec::from_iter(program.results().map(|(name, _)| name.into()).zip(results)), out)?;
         }
         Command::Bench => {
-            // The library's own choice for the CPU target is to call its kernels directly.
-            let is_portable = job.flags.target.map(Into::into) == Some(Target::Portable);
-            let engine = if is_portable { Engine::Pjrt(Target::Portable) } else { Engine::Direct };
-            let timing = bench::measure(|| program.load(engine), || operands.load())?;
-            report::timing(&timing, &program.cost(), job.flags.json, out)?;
+            // Loading comes first, because it refuses what is too large before any data is made.
+            let start = Instant::now();
+            let (executable, loading) = (program.load(engine)?, start.elapsed());
+            let operands = operands.load()?;
+            let timing = bench::measure(loading, || executable.run(&operands))?;
+            report::timing(&timing, Some(&program.cost()), job.flags.json, out)?;
         }
     }
     Ok(())

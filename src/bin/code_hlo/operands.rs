@@ -121,6 +121,21 @@ impl Operands {
         self.entries.iter().map(|(name, origin)| Ok((name.clone(), ty(origin)?))).collect()
     }
 
+    /// The operands that are plain numbers.
+    pub fn numbers(&self) -> Vec<(String, Number)> {
+        let number = |(name, origin): &(String, Origin)| {
+            if let Origin::Number(number) = origin { Some((name.clone(), *number)) } else { None }
+        };
+        self.entries.iter().filter_map(number).collect()
+    }
+
+    /// True if some data is made up.
+    pub fn has_random(&self) -> bool {
+        self.entries
+            .iter()
+            .any(|(name, origin)| matches!(origin, Origin::Random(_)) && !name.contains("tangent_"))
+    }
+
     pub fn load(&mut self) -> tensorhlo::Result<Vec<Value>> {
         let mut load = |seed: usize, origin: &Origin| match origin {
             Origin::Random(ty) => random(ty, seed as u64).map(Value::Tensor),

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::json;
-use tensorhlo::{Cost, Program, Tensor};
+use tensorhlo::{Cost, Tensor};
 
 use crate::Failure;
 use crate::bench::Timing;
@@ -20,12 +20,12 @@ pub enum Destination<'a> {
 
 impl<'a> Destination<'a> {
     /// Finds what is wrong with `-o` before the work is done, rather than after.
-    pub fn new(path: Option<&'a Path>, program: &Program) -> Result<Self, Failure> {
+    pub fn new(path: Option<&'a Path>, results: usize) -> Result<Self, Failure> {
         let Some(path) = path else { return Ok(Self::Printed) };
         if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
             folder.metadata().map_err(|cause| tensorhlo::Error::File { path: folder.into(), cause })?;
         }
-        match program.results().len() {
+        match results {
             _ if has_extension(path, "npz") => Ok(Self::Npz(path)),
             1 if has_extension(path, "npy") => Ok(Self::Npy(path)),
             1 => Err(Failure::Usage(format!("the output file {} must end in .npy or .npz", path.display()))),
@@ -35,15 +35,19 @@ impl<'a> Destination<'a> {
         }
     }
 
-    pub fn write(self, program: &Program, results: &[Tensor], out: &mut impl Write) -> Result<(), Failure> {
-        let named = program.results().map(|(name, _)| name).zip(results);
+    pub fn write(self, results: &[(String, Tensor)], out: &mut impl Write) -> Result<(), Failure> {
+        let named = results.iter().map(|(name, tensor)| (name.as_str(), tensor));
         match self {
-            Self::Npy(path) => results[0].write_npy(path)?,
+            Self::Npy(path) => results[0].1.write_npy(path)?,
             Self::Npz(path) => tensorhlo::write_npz(path, named)?,
             Self::Printed => {
                 for (name, tensor) in named {
                     if results.len() > 1 {
-                        write!(out, "{name} ={}", if tensor.shape().len() > 1 { '\n' } else { ' ' })?;
+                        write!(
+                            out,
+                            "{name} ={}",
+                            if tensor.shape().len() > 1 && !tensor.is_diagonal() { '\n' } else { ' ' }
+                        )?;
                     }
                     // Only a person gets a large result abridged.
                     if io::stdout().is_terminal() {
@@ -72,12 +76,14 @@ pub fn plan(cost: &Cost, json: bool, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "{report}")
 }
 
-pub fn timing(timing: &Timing, cost: &Cost, json: bool, out: &mut impl Write) -> io::Result<()> {
+pub fn timing(timing: &Timing, cost: Option<&Cost>, json: bool, out: &mut impl Write) -> io::Result<()> {
     let Timing { first_call, median } = *timing;
     if json {
         return writeln!(out, "{}", json!({ "median_s": median, "first_call_s": first_call }));
     }
     writeln!(out, "median      {:.3?}", Duration::from_secs_f64(median))?;
     writeln!(out, "first call  {:.3?}", Duration::from_secs_f64(first_call))?;
-    writeln!(out, "rate        {:.3e} multiply-adds per second", cost.multiply_adds() / median)
+    cost.map_or(Ok(()), |cost| {
+        writeln!(out, "rate        {:.3e} multiply-adds per second", cost.multiply_adds() / median)
+    })
 }

@@ -20,6 +20,8 @@ mod traffic;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use tensorhlo_linalg::Routine;
+
 use self::elementwise::Elementwise;
 pub(super) use self::machine::{LINE, SECOND_CACHE};
 use self::method::Method;
@@ -31,8 +33,8 @@ pub(super) use self::threads::{Shared, Team};
 pub(super) use self::tiles::is_dense;
 use super::call::{Axis, Call, LHS, OUT, Operation, RHS, Scaling, simplify};
 use super::memory::Buffer;
-use crate::Error;
-use crate::types::{DType, Dims, Type, row_major, with_element};
+use crate::types::{DType, Dims, Type, c128, row_major, with_element};
+use crate::{Error, ir};
 
 /// A call whose method has been chosen, and whose loops are known to stay inside its buffers.
 pub(super) struct Kernel {
@@ -223,6 +225,31 @@ fn stays_inside(call: &Call, reads: &[(DType, usize)], write: (DType, usize)) ->
         && reads.iter().enumerate().all(has_type)
         && (0..arity).all(|operand| last(LHS + operand) < reads[operand].1)
         && last(OUT) < write.1
+}
+
+/// Runs a matrix routine whose operands are the first `reads` of `buffers`, and whose results are the rest.
+///
+/// # Safety
+/// Each buffer holds its type, or that is empty. No result overlaps another buffer.
+pub(super) unsafe fn run_routine(
+    routine: Routine,
+    types: &[Type],
+    buffers: &[*mut u8],
+    reads: usize,
+) -> Result<(), String> {
+    let span = |i: usize| {
+        let start = if types[i].is_empty() { std::ptr::dangling_mut::<c128>().cast() } else { buffers[i] };
+        std::ptr::slice_from_raw_parts_mut(start, types[i].byte_len())
+    };
+    // SAFETY: passed on from the caller.
+    unsafe {
+        ir::run_routine(
+            routine,
+            types,
+            (0..reads).map(|i| &*span(i)),
+            (reads..types.len()).map(|i| &mut *span(i)),
+        )
+    }
 }
 
 /// Runs kernels with subnormals kept, and turns a panic into an error.

@@ -8,12 +8,14 @@ mod sums;
 
 use std::collections::HashMap;
 
+use tensorhlo_linalg::Routine;
+
 use self::storage::View;
 use super::call::{Call, LHS, OUT, Operation, Shift};
 use super::chain;
 use super::kernels::Context;
 use super::layout::{self, Layout};
-use crate::ir::{Node, Op, Program, Repeat, Value, Window};
+use crate::ir::{Linalg, Node, Op, Program, Repeat, Value, Window};
 use crate::types::{DType, Dims, Number, Type, row_major};
 
 /// From this rank and length of an intermediate on, layouts that are chosen one by one can get in each other's way.
@@ -72,6 +74,13 @@ pub(crate) enum Step {
         count: usize,
         operands: Vec<usize>,
         carried: Vec<usize>,
+    },
+    /// `types` has those of the operands, and then those of the results. All are row-major.
+    Linalg {
+        routine: Routine,
+        types: Vec<Type>,
+        reads: Vec<usize>,
+        writes: Vec<usize>,
     },
 }
 
@@ -162,21 +171,23 @@ impl Step {
     pub fn written(&self) -> &[usize] {
         match self {
             Self::Call { write, .. } => std::slice::from_ref(write),
-            Self::Repeat { carried, .. } => carried,
+            Self::Repeat { carried: writes, .. } | Self::Linalg { writes, .. } => writes,
         }
     }
 
+    fn reads(&self) -> &[usize] {
+        let (Self::Call { reads, .. } | Self::Repeat { operands: reads, .. } | Self::Linalg { reads, .. }) =
+            self;
+        reads
+    }
+
     pub fn uses(&self, slot: usize) -> bool {
-        let (Self::Call { reads, .. } | Self::Repeat { operands: reads, .. }) = self;
-        reads.contains(&slot) || self.written().contains(&slot)
+        self.reads().contains(&slot) || self.written().contains(&slot)
     }
 
     /// All that it reads or writes.
     pub fn slots(&self) -> Vec<usize> {
-        match self {
-            Self::Call { reads, write, .. } => [&reads[..], &[*write]].concat(),
-            Self::Repeat { operands, carried, .. } => [&operands[..], carried].concat(),
-        }
+        [self.reads(), self.written()].concat()
     }
 }
 
@@ -190,6 +201,7 @@ impl Planner<'_> {
         let Node { op, ty } = node;
         let view = match op {
             Op::Repeat(repeat) => return self.repeat(value, repeat),
+            Op::Linalg(linalg) => return self.linalg(value, linalg),
             Op::Input(_) | Op::Result(..) => return,
             Op::Constant(number) => self.constant(*number, ty),
             Op::Largest(operand) if self.program.ty(*operand).is_empty() => self.constant(Number::ZERO, ty),
@@ -354,9 +366,28 @@ impl Planner<'_> {
             carried: carried.iter().map(|view| view.slot).collect(),
         });
         repeat.operands.iter().for_each(|operand| self.release(*operand));
+        self.define_results(value, &carried);
+    }
+
+    fn linalg(&mut self, value: Value, linalg: &Linalg) {
+        let types = self.program.signature(value, linalg);
+        let read = |(operand, ty): (&Value, &Type)| self.whole_slot(*operand, &Layout::row_major(ty.rank()));
+        let reads = Vec::from_iter(linalg.operands.iter().zip(&types).map(read));
+        let room =
+            |ty: &Type| self.slot(ty.dtype, &ty.shape, &Layout::row_major(ty.rank()), Source::Computed);
+        let views = Vec::from_iter(types[reads.len()..].iter().map(room));
+        let writes = views.iter().map(|view| view.slot).collect();
+        self.plan.steps.push(Step::Linalg { routine: linalg.routine, types, reads, writes });
+        linalg.operands.iter().for_each(|operand| self.release(*operand));
+        self.define(value, views[0].clone());
+        self.define_results(value, &views[1..]);
+    }
+
+    /// Defines each [`Op::Result`] of `value`.
+    fn define_results(&mut self, value: Value, views: &[View]) {
         for result in self.users[value.0].clone() {
             if let Op::Result(_, k) = self.program.node(result).op {
-                self.define_working(result, carried[k].clone());
+                self.define_working(result, views[k].clone());
             }
         }
     }

@@ -1,0 +1,136 @@
+//! The singular value and eigenvalue decompositions: their order, their gauge, and the check of each result.
+
+mod band;
+mod bidiagonal;
+mod drivers;
+
+use faer::prelude::*;
+
+pub(crate) use self::drivers::hermitian;
+use crate::array::{Input, Output};
+use crate::field::Field;
+use crate::matrix::{largest, norm, scale_columns, zeros};
+use crate::{Kind, Order, Result};
+
+/// All values, and vectors for the first of them: `A·v = s·u`. Only an SVD has a `v` of its own.
+pub(crate) struct Found<T> {
+    pub values: Vec<c64>,
+    pub u: Mat<T>,
+    pub v: Option<Mat<T>>,
+}
+
+pub(crate) fn run<T: Field>(
+    kind: Kind,
+    order: Order,
+    lifts: bool,
+    checks: bool,
+    a: &Input,
+    results: &mut [Output],
+) -> Result {
+    let wanted = results.get(1).map_or(0, |u| u.size().1);
+    let finish = Finish { order, wanted, lifts };
+    match kind {
+        Kind::Svd => {
+            let (a, scale) = a.scaled::<T>()?;
+            let leading =
+                if order == Order::Lowest && wanted > 0 { a.nrows().min(a.ncols()) } else { wanted };
+            finish.store(drivers::singular(a, leading)?, scale, results)
+        }
+        Kind::Eigh => {
+            let (a, scale) = a.scaled::<T>()?;
+            if checks && !is_hermitian(a.as_ref(), T::SCALAR.epsilon().powf(0.25)) {
+                return Err("was given a matrix that is not Hermitian; `eig` takes any".into());
+            }
+            finish.store(hermitian(a, wanted)?, scale, results)
+        }
+        Kind::Eig => {
+            let (a, scale) = a.scaled::<c64>()?;
+            Finish { lifts: false, ..finish }.store(
+                drivers::general(a.as_ref(), T::IS_REAL, wanted)?,
+                scale,
+                results,
+            )
+        }
+    }
+}
+
+struct Finish {
+    order: Order,
+    wanted: usize,
+    lifts: bool,
+}
+
+impl Finish {
+    fn store<T: Field>(
+        &self,
+        Found { values, u, v }: Found<T>,
+        scale: f64,
+        results: &mut [Output],
+    ) -> Result {
+        let key = |z: c64| match self.order {
+            Order::Largest => (-z.norm(), -z.re, -z.im),
+            Order::Lowest => (z.re, -z.im, 0.0),
+            Order::Highest => (-z.re, -z.im, 0.0),
+        };
+        let (keys, mut order) =
+            (Vec::from_iter(values.iter().map(|z| key(*z))), Vec::from_iter(0..values.len()));
+        order.sort_by(|i, j| keys[*i].partial_cmp(&keys[*j]).expect("the values have been checked"));
+        let epsilon = results[0].scalar.epsilon();
+        let floor = match largest(&values) * scale {
+            _ if !self.lifts => 0.0,
+            0.0 => epsilon.powi(3),
+            size => epsilon.powi(2) * size,
+        };
+        let value =
+            |k: usize| Some(values[order[k]] * scale).filter(|z| z.norm() >= floor).unwrap_or(floor.into());
+        results[0].store(0, Mat::from_fn(1, order.len(), |_, k| value(k)).as_ref())?;
+        let [_, left, right @ ..] = results else { return Ok(()) };
+        let chosen = |mut all: Mat<T>| {
+            if order[..self.wanted].iter().copied().eq(0..self.wanted) {
+                all.truncate(all.nrows(), self.wanted);
+                return all;
+            }
+            let mut part = zeros(all.nrows(), self.wanted);
+            part.col_iter_mut().zip(&order).for_each(|(mut column, k)| column.copy_from(all.col(*k)));
+            part
+        };
+        let (mut u, mut v) = (chosen(u), v.map(chosen));
+        fix_gauge(u.as_mut(), v.as_mut().map(Mat::as_mut));
+        if let Some(mut v) = v {
+            faer::zip!(&mut v).for_each(|faer::unzip!(z)| *z = z.star());
+            right[0].store(0, v.transpose())?;
+        }
+        left.store(0, u.as_ref())
+    }
+}
+
+/// The row of the largest entry. Of those that tie to within rounding it is the first, so that results repeat.
+pub(crate) fn pivot<T: Field>(column: ColRef<T>, epsilon: f64) -> usize {
+    let most = column.iter().fold(0.0, |most, x| if x.square() > most { x.square() } else { most });
+    let enough = most * (1.0 - 4096.0 * epsilon);
+    column.iter().position(|x| x.square() >= enough).unwrap_or_default()
+}
+
+/// Makes the pivot of each column of `u` real and positive, and turns `v` along.
+pub(crate) fn fix_gauge<T: Field>(mut u: MatMut<T>, v: Option<MatMut<T>>) {
+    let pivots = Vec::from_iter(u.rb().col_iter().map(|column| pivot(column, T::SCALAR.epsilon())));
+    let phases =
+        Vec::from_iter(pivots.iter().enumerate().map(|(j, i)| u[(*i, j)].star() / T::of(u[(*i, j)].size())));
+    scale_columns(u.rb_mut(), |j| phases[j]);
+    pivots.iter().enumerate().for_each(|(j, i)| u[(*i, j)] = T::of(u[(*i, j)].wide().re));
+    v.into_iter().for_each(|v| scale_columns(v, |j| phases[j]));
+}
+
+/// To within `tolerance`, in the Frobenius norm.
+pub(crate) fn is_hermitian<T: Field>(a: MatRef<T>, tolerance: f64) -> bool {
+    let skew: f64 = mirrored(a.nrows()).map(|(i, j)| (a[(i, j)] - a[(j, i)].star()).square()).sum();
+    skew.sqrt() <= tolerance * norm(a)
+}
+
+/// The places of the lower triangle, in blocks whose mirror images stay in the cache.
+fn mirrored(n: usize) -> impl Iterator<Item = (usize, usize)> {
+    let strip = move |first: usize| {
+        (first..n).flat_map(move |i| (first..(first + 16).min(i + 1)).map(move |j| (i, j)))
+    };
+    (0..n).step_by(16).flat_map(strip)
+}

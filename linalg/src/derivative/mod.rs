@@ -1,0 +1,96 @@
+//! The steps of derivatives that are more than contractions. They run in double precision.
+
+mod checks;
+mod steps;
+
+use faer::prelude::*;
+
+use self::steps::Decomposition;
+use crate::array::{Input, Output};
+use crate::decompose::pivot;
+use crate::field::Field;
+use crate::matrix::noise;
+use crate::{Result, Routine, Step};
+
+/// How far apart two values of one matrix must be to count as different.
+#[derive(Clone, Copy, Debug)]
+pub struct Resolution {
+    /// What rounding leaves of 0.
+    zero: f64,
+}
+
+impl Resolution {
+    /// For values of which `largest` has the greatest magnitude, computed with the rounding error `epsilon`.
+    pub fn new(largest: f64, epsilon: f64) -> Self {
+        Self { zero: epsilon.powf(0.75) * largest }
+    }
+
+    /// True if values of magnitude `size` that are `gap` apart belong to one multiplet. Dividing by a smaller gap
+    /// would cost more than half the digits of a double.
+    pub fn joins(self, gap: f64, size: f64) -> bool {
+        gap <= self.zero.max(f64::EPSILON.sqrt() * size)
+    }
+}
+
+pub(crate) fn run<T: Field>(routine: Routine, operands: &[Input], result: &mut Output) -> Result {
+    let ((rows, columns), epsilon) = (result.size(), result.scalar.epsilon());
+    let mut each = |map: &dyn Fn(Mat<T>) -> Result<Mat<T>>| {
+        let linear = &operands[operands.len() - 1];
+        (0..linear.count()).try_for_each(|number| result.store(number, map(linear.matrix(number)?)?.as_ref()))
+    };
+    let constant: Mat<T> = match routine {
+        Routine::Slope { step: Step::Remainder, setting, .. } => {
+            Decomposition::new(setting, operands)?.remainder()?
+        }
+        Routine::Slope { step, setting, adjoint, order } => {
+            let decomposition = Decomposition::new(setting, operands)?;
+            decomposition.check_order(order)?;
+            return each(&|b| decomposition.step(step, adjoint, b));
+        }
+        Routine::Divided { adjoint } => {
+            let (x, y, slope) = (operands[0].vector()?, operands[1].vector()?, operands[2].vector()?);
+            let weight = |i, j| divided_difference::<T>([&x, &y, &slope].map(|v| [v[i], v[j]]), epsilon);
+            return each(&|b| Ok(weighted(b, adjoint, weight)));
+        }
+        Routine::AnyBasis { adjoint: true } => {
+            return each(&|b| {
+                checks::any_basis(operands[0].matrix(0)?.as_ref(), b.as_ref(), epsilon).map(|()| b)
+            });
+        }
+        Routine::AnyBasis { .. } => return each(&Ok),
+        Routine::Finite => {
+            operands[0].vector::<T>().and(operands[1].matrix(0).map_err(|_| "has no finite value".into()))?
+        }
+        Routine::Pivots => {
+            let pivots =
+                Vec::from_iter(operands[0].matrix::<T>(0)?.col_iter().map(|column| pivot(column, epsilon)));
+            Mat::from_fn(rows, columns, |i, j| T::of(f64::from(i == pivots[j])))
+        }
+        Routine::Upper => {
+            Mat::from_fn(rows, columns, |i, j| T::of((f64::from(i <= j) + f64::from(i < j)) / 2.0))
+        }
+        Routine::Noise => noise(rows, columns, 0),
+        _ => unreachable!("not a step of a derivative"),
+    };
+    result.store(0, constant.as_ref())
+}
+
+/// `b[i,j]` times `weight(i, j)`, or times its conjugate.
+fn weighted<T: Field>(mut b: Mat<T>, conj: bool, weight: impl Fn(usize, usize) -> T) -> Mat<T> {
+    for (j, column) in b.col_iter_mut().enumerate() {
+        for (i, x) in column.iter_mut().enumerate().filter(|(_, x)| **x != T::of(0.0)) {
+            *x *= if conj { weight(i, j).star() } else { weight(i, j) };
+        }
+    }
+    b
+}
+
+/// The mean slope stands in where a difference would cancel.
+fn divided_difference<T: Field>([x, y, slope]: [[T; 2]; 3], epsilon: f64) -> T {
+    let is_clear = |[a, b]: [T; 2]| (a - b).size() > epsilon.cbrt() * a.size().max(b.size());
+    if is_clear(x) && is_clear(y) {
+        T::narrow((y[0] - y[1]).wide().fdiv((x[0] - x[1]).wide()))
+    } else {
+        (slope[0] + slope[1]) * T::of(0.5)
+    }
+}

@@ -1,0 +1,121 @@
+//! Derivatives of factorizations.
+//!
+//! Where values are equal, their vectors have no derivative, but the space that they span has. So the vectors move
+//! only out of their multiplet, and the tangent of the diagonal `s` is a matrix with a full *block* for each
+//! multiplet. `spectrum` carries that matrix through functions of `s`, up to the product with the vectors, and `bonds`
+//! finds on which side it multiplies there. Guards turn into errors whatever cannot be done so.
+
+mod bonds;
+mod decomposition;
+mod routines;
+mod spectrum;
+
+use std::collections::{BTreeSet, HashMap};
+
+use tensorhlo_linalg::{Check, Routine, Step};
+
+use self::bonds::Bond;
+pub(super) use self::routines::transposed;
+use super::jvp::Jvp;
+use crate::Result;
+use crate::ir::{Builder, Decomposed, Factor, Function, Linalg, Op, Value};
+use crate::trace::Recording;
+use crate::types::{DType, Kind, Number, Type};
+
+/// What the forward pass knows beyond the tangents.
+#[derive(Default)]
+pub(super) struct Spectra {
+    /// The values that the results need.
+    pub needed: BTreeSet<Value>,
+    /// Those met so far. A *family* is a position in this list.
+    families: Vec<Family>,
+    /// The functions of a spectrum.
+    values: HashMap<Value, Spectral>,
+    bonds: HashMap<Value, Vec<Bond>>,
+}
+
+struct Family {
+    decomposed: Decomposed,
+    /// The tangents of `U`, of `s` as a matrix, and of `V`.
+    tangents: [Value; 3],
+    /// Those of `U` and `V` that the results need.
+    vectors: Vec<Value>,
+}
+
+#[derive(Clone, Copy)]
+struct Spectral {
+    family: usize,
+    /// The tangent of its diagonal matrix. It is complex if the decomposed matrix is.
+    block: Option<Value>,
+}
+
+impl Jvp<'_> {
+    fn builder(&mut self) -> &mut Builder {
+        &mut self.recording.builder
+    }
+}
+
+/// The sum of the `parts` that are not zero, each with its sign.
+fn signed_sum(builder: &mut Builder, parts: &[(i64, Option<Value>)]) -> Option<Value> {
+    let parts =
+        Vec::from_iter(parts.iter().filter_map(|(sign, part)| Some((Number::Integer(*sign), (*part)?))));
+    (!parts.is_empty()).then(|| builder.combine(&parts))
+}
+
+fn product(builder: &mut Builder, a: Option<Value>, b: Option<Value>) -> Option<Value> {
+    Some(builder.matmul(a?, b?))
+}
+
+impl Recording {
+    /// `tangents`, once it is sure that they exist.
+    ///
+    /// Only a cotangent shows whether the result feels a choice of basis. So a random one is pulled back.
+    pub(super) fn checked(
+        &mut self,
+        x: &[Value],
+        y: &[Value],
+        mut tangents: Vec<Value>,
+    ) -> Result<Vec<Value>> {
+        let (mut has_choice, mut is_checked) = (false, false);
+        for value in self.builder.ancestors(y.iter().copied(), |_| false) {
+            let Op::Linalg(linalg) = &self.builder.node(value).op else { continue };
+            has_choice |= linalg.chooses_basis();
+            is_checked |= matches!(
+                linalg.routine,
+                Routine::Slope { step: Step::Guard(Check::Gauge), adjoint: true, .. }
+            );
+        }
+        if !has_choice || is_checked {
+            return Ok(tangents);
+        }
+        let noise = |y: &Value| {
+            let Type { dtype, shape } = self.builder.ty(*y).clone();
+            let noise = Linalg { routine: Routine::Noise, operands: Vec::new(), more: Vec::new() };
+            let flat =
+                self.builder.push(Op::Linalg(noise), Type::new(DType::C128, &[shape.iter().product()]));
+            let flat = self.builder.convert(flat, dtype);
+            self.builder.reshape(flat, &shape)
+        };
+        let seeds = Vec::from_iter(y.iter().map(noise));
+        let (pulled, builder) = (self.pull_back(x, y, &seeds)?, &mut self.builder);
+        let size = |cotangent: Value| {
+            let largest =
+                builder.push(Op::Largest(cotangent), Type::new(builder.ty(cotangent).dtype.real(), &[]));
+            let sign = builder.map(Function::Sign, &[largest]);
+            (Number::ZERO, builder.convert(sign, DType::F64))
+        };
+        // Adding this zero keeps the guards from being dropped as unused.
+        let sizes = Vec::from_iter(pulled.into_iter().map(size));
+        let zero = if sizes.is_empty() { return Ok(tangents) } else { builder.combine(&sizes) };
+        for tangent in &mut tangents {
+            let (Type { dtype, shape }, labels) =
+                (builder.ty(*tangent).clone(), builder.plain(*tangent).labels);
+            if dtype.kind() != Kind::Integer {
+                let zero = Factor::plain(builder.convert(zero, dtype), 0);
+                let zeros = builder.embed(zero, &labels, &shape).value;
+                *tangent = builder.combine(&[(Number::ONE, *tangent), (Number::ONE, zeros)]);
+            }
+        }
+        Ok(tangents)
+    }
+}

@@ -1,0 +1,85 @@
+//! A *cut* is a truncation that depends on the values. The program then runs in *stages*, each up to the next cut.
+//!
+//! Every stage is lowered from the first line, with the cuts before it known. It takes the operands and the results
+//! of all earlier stages, so whatever those have computed drops out of it.
+
+use tensorhlo_grammar::{Diagnostic, Factorization};
+
+use super::statement::{Result, Scope};
+use crate::ir::{Op, Value};
+use crate::linalg::Truncation;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stages<'a> {
+    /// One for each factorization.
+    pub truncations: &'a [Truncation],
+    /// For each cut so far, which values it keeps.
+    pub cuts: &'a [Vec<bool>],
+    pub wanted: Wanted,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Wanted {
+    /// One program for all stages. Every cut must be known.
+    #[default]
+    Whole,
+    /// The stage after the known cuts. If it ends at a cut, its last result has the values.
+    Next,
+    /// The same, to be recorded in a trace.
+    Traced,
+}
+
+/// What passes from stage to stage.
+#[derive(Default)]
+pub(super) struct Carried {
+    /// The results of the earlier stages.
+    pub inputs: Vec<Value>,
+    /// Those of this stage, once it has reached its cut.
+    pub outputs: Option<Vec<Value>>,
+    cuts: usize,
+}
+
+impl Stages<'_> {
+    pub(super) fn are_differentiable(&self) -> bool {
+        self.wanted != Wanted::Next
+    }
+}
+
+impl<'a> Scope<'a> {
+    /// Which of `values` are kept; `None` if this stage ends here. The factorization goes on from `needed`.
+    pub fn cut(
+        &mut self,
+        factorization: &Factorization,
+        values: Value,
+        needed: &[Value],
+    ) -> Result<Option<&'a [bool]>> {
+        let mut results = [&self.live_values(), needed].concat();
+        results.sort_unstable();
+        results.dedup();
+        results.retain(|value| {
+            !matches!(self.builder.node(*value).op, Op::Input(_) | Op::Constant(_))
+                && !self.carried.inputs.contains(value)
+        });
+        results.push(values);
+        let known = self.stages.cuts.get(self.carried.cuts);
+        self.carried.cuts += 1;
+        match (known, self.stages.wanted) {
+            (None, Wanted::Whole) => {
+                return Err(needs_fixed_rank(
+                    factorization,
+                    "in a program that is printed, planned or loaded",
+                ));
+            }
+            (None, _) => self.carried.outputs = Some(results),
+            (Some(_), Wanted::Whole) => {}
+            (Some(_), _) => self.carried.inputs.extend(results),
+        }
+        Ok(known.map(Vec::as_slice))
+    }
+}
+
+pub(super) fn needs_fixed_rank(factorization: &Factorization, place: &str) -> Diagnostic {
+    Diagnostic::new(format!("`{}` needs a fixed rank {place}, but this truncation depends on the values", factorization.method.name()))
+        .at(&factorization.span)
+        .help("truncate by rank alone; any truncation works in a plain call, in `code_hlo run`, and under `gradient` and the like")
+}

@@ -1,0 +1,73 @@
+//! The operation that calls a matrix routine. Every engine runs it on the host, by the same code.
+
+use tensorhlo_linalg::{Array, Kind, Routine, Scalar, Step};
+
+use super::{Program, Value};
+use crate::types::{DType, Type, volume};
+
+/// The node's own value is the routine's first result. [`Op::Result`](super::Op::Result) reads the others.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Linalg {
+    pub routine: Routine,
+    pub operands: Vec<Value>,
+    /// The types of the results after the first.
+    pub more: Vec<Type>,
+}
+
+impl Linalg {
+    /// The position of the first of the operands in each of which it is linear.
+    pub fn first_linear(&self) -> usize {
+        match self.routine {
+            Routine::Solve { .. } | Routine::Exp | Routine::Sqrt | Routine::AnyBasis { .. } => 1,
+            Routine::Divided { .. } => 3,
+            Routine::Slope { .. } => 7,
+            _ => self.operands.len(),
+        }
+    }
+
+    /// About as many as a matrix product that takes as long. `result` is the type of the first result.
+    pub fn multiply_adds(&self, program: &Program, result: &Type) -> f64 {
+        let products = match self.routine {
+            Routine::Decompose { kind: Kind::Eig, .. } | Routine::Sqrt => 30.0,
+            Routine::Decompose { .. } | Routine::Exp => 8.0,
+            Routine::Qr
+            | Routine::Complement
+            | Routine::Solve { .. }
+            | Routine::Slope { step: Step::Outside, .. } => 2.0,
+            _ => return volume(result.shape.clone()),
+        };
+        let matrix = &program.ty(self.operands[0]).shape;
+        products * volume([matrix[0], matrix[1], matrix[0].min(matrix[1])])
+    }
+
+    /// True if rounding can decide which basis it returns. Its results must then never be computed twice.
+    pub fn chooses_basis(&self) -> bool {
+        matches!(self.routine, Routine::Decompose { .. } | Routine::Complement)
+    }
+}
+
+/// The types that routines take.
+pub(crate) fn scalar(dtype: DType) -> Option<Scalar> {
+    match dtype {
+        DType::F32 => Some(Scalar::F32),
+        DType::F64 => Some(Scalar::F64),
+        DType::C64 => Some(Scalar::C64),
+        DType::C128 => Some(Scalar::C128),
+        _ => None,
+    }
+}
+
+/// Runs `routine` on row-major data. `types` has those of the operands, and then those of the results.
+pub(crate) fn run<'a>(
+    routine: Routine,
+    types: &[Type],
+    operands: impl IntoIterator<Item = &'a [u8]>,
+    results: impl IntoIterator<Item = &'a mut [u8]>,
+) -> Result<(), String> {
+    fn array<Bytes>((bytes, ty): (Bytes, &Type)) -> Array<'_, Bytes> {
+        Array { scalar: scalar(ty.dtype).expect("routines take floats"), shape: &ty.shape, bytes }
+    }
+    let operands = Vec::from_iter(operands.into_iter().zip(types).map(array));
+    let mut results = Vec::from_iter(results.into_iter().zip(&types[operands.len()..]).map(array));
+    tensorhlo_linalg::run(routine, &operands, &mut results)
+}

@@ -1,0 +1,123 @@
+//! Runs a program whose sizes depend on numbers: up to each cut, and on with what is kept there.
+
+use std::sync::Arc;
+
+use super::{Callable, Key, Results};
+use crate::front::{Notation, Options, Outputs, Stages, Wanted};
+use crate::linalg::{Truncation, Weighted};
+use crate::tensor::{AsOperand, Operand, Tensor};
+use crate::trace::Trace;
+use crate::{Error, Result, ir};
+
+pub(crate) struct Staged<'a> {
+    pub notation: &'a Notation,
+    /// Of the operands.
+    pub names: &'a [&'a str],
+    pub options: &'a Options,
+    pub outputs: Outputs,
+    /// One for each factorization.
+    pub truncations: &'a [Truncation],
+}
+
+impl Staged<'_> {
+    /// The last stage, and its results. `key` tells the notation, the options and the operands' types from all others.
+    pub fn run(&self, mut key: Key, operands: &[Operand]) -> Result<(Arc<Callable>, Results)> {
+        let mut by_value = Vec::new();
+        for (number, outline) in self.truncations.iter().map(Truncation::outline).enumerate() {
+            let order = outline.order.map_or(usize::MAX, |order| order as usize);
+            key = key.with([
+                order,
+                outline.most,
+                outline.is_fixed.into(),
+                outline.broadening.to_bits() as usize,
+            ]);
+            by_value.extend((!outline.is_fixed).then_some(number));
+        }
+        let wanted = if Trace::innermost(operands).is_some() { Wanted::Traced } else { Wanted::Next };
+        let (mut key, mut cuts, mut carried) = (key.with([wanted as usize]), Vec::new(), Vec::new());
+        for number in by_value {
+            let (_, results) = self.stage(&key, operands, &carried, &cuts, wanted)?;
+            let kept = self.keeps(number, &results[results.len() - 1])?;
+            key = key.with(kept.chunk_by(|a, b| a == b).map(|run| 2 * run.len() + usize::from(run[0])));
+            cuts.push(kept);
+            carried.extend(results);
+        }
+        if self.options.reworks_whole() {
+            self.stage(&key, operands, &[], &cuts, Wanted::Whole)
+        } else {
+            self.stage(&key, operands, &carried, &cuts, wanted)
+        }
+    }
+
+    fn stage(
+        &self,
+        key: &Key,
+        operands: &[Operand],
+        carried: &[Tensor],
+        cuts: &[Vec<bool>],
+        wanted: Wanted,
+    ) -> Result<(Arc<Callable>, Results)> {
+        let callable = Callable::cached(key, operands, |types| {
+            let (operands, stages) = (
+                self.names.iter().copied().zip(types),
+                Stages { truncations: self.truncations, cuts, wanted },
+            );
+            self.notation.lower(&Vec::from_iter(operands), self.options, self.outputs, stages)
+        })?;
+        let all = operands.iter().map(AsOperand::as_operand).chain(carried.iter().map(AsOperand::as_operand));
+        let results = callable.call(&Operand::all(all)?)?;
+        Ok((callable, results))
+    }
+
+    fn keeps(&self, number: usize, values: &Tensor) -> Result<Vec<bool>> {
+        let numbers = values.numbers().map_err(|fault| match fault {
+            Error::Argument(_) => {
+                self.notation.needs_fixed_rank(number, "under `jit`, `prepare` and `code_hlo`")
+            }
+            other => other,
+        })?;
+        let weighted = Vec::from_iter(numbers.map(|number| Weighted {
+            value: number.complex(),
+            sector: 0,
+            weight: 1.0,
+        }));
+        self.truncations[number]
+            .keeps_within(&weighted, ir::scalar(values.dtype()).map_or(0.0, |scalar| scalar.epsilon()))
+    }
+}
+
+impl Notation {
+    /// Runs the program on the current [`Engine`](super::Engine), and returns its results by name.
+    ///
+    /// Unlike [`Notation::program`], this also takes truncations that depend on the values. Programs are cached.
+    pub fn run(
+        &self,
+        operands: &[(&str, impl AsOperand)],
+        options: &Options,
+    ) -> Result<Vec<(String, Tensor)>> {
+        let names = Vec::from_iter(operands.iter().map(|(name, _)| *name));
+        let operands = Operand::all(operands.iter().map(|(_, operand)| operand.as_operand()))?;
+        if Trace::innermost(&operands).is_some() && (options.memory_limit.is_some() || options.split_exponent)
+        {
+            return Err(Error::Argument(
+                "`memory_limit` and `split_exponent` do not apply to traced operands".into(),
+            ));
+        }
+        let truncations = &self.truncations_for(&names, &operands)?;
+        let key =
+            Key::new("run", &operands).with_text(self.text()).with_text(&format!("{names:?}{options:?}"));
+        let staged =
+            Staged { notation: self, names: &names, options, outputs: Outputs::Results, truncations };
+        let (last, results) = staged.run(key, &operands)?;
+        Ok(last.program.results().map(|(name, _)| name.into()).zip(results).collect())
+    }
+
+    /// Settings take the values of the `operands` that they name.
+    pub(super) fn truncations_for(&self, names: &[&str], operands: &[Operand]) -> Result<Vec<Truncation>> {
+        self.truncations(&|name| {
+            let operand =
+                &operands[names.iter().position(|own| tensorhlo_grammar::normalize(own) == name)?];
+            operand.ty().shape().is_empty().then(|| operand.to_tensor().ok()?.numbers().ok()?.next())?
+        })
+    }
+}

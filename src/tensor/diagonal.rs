@@ -1,0 +1,88 @@
+//! Diagonal tensors: square matrices that store only their diagonal.
+
+use std::sync::OnceLock;
+
+use super::{Storage, Tensor, allocate};
+use crate::tensor::AsOperand;
+use crate::types::{Role, Type};
+use crate::{Error, Result, tensor};
+
+pub(crate) struct Diagonal {
+    pub vector: Tensor,
+    /// Made only if someone reads all the elements.
+    dense: OnceLock<Tensor>,
+}
+
+impl Tensor {
+    /// The square matrix with `vector` on its diagonal. It stores no zeros, and contracting with it is a scaling.
+    ///
+    /// ```
+    /// use tensorhlo::{Tensor, ndarray::array, tensor};
+    ///
+    /// let d = Tensor::from_diagonal(array![4.0, 9.0])?;
+    /// let root = tensor!([i, j] := sqrt(d[i, j]))?;
+    /// assert!(root.is_diagonal());
+    /// assert_eq!(root.as_slice::<f64>()?, [2.0, 0.0, 0.0, 3.0]);
+    /// # Ok::<(), tensorhlo::Error>(())
+    /// ```
+    pub fn from_diagonal(vector: impl AsOperand) -> Result<Self> {
+        let vector = Self::new(vector)?;
+        if vector.ty().rank() != 1 {
+            return Err(Error::Argument(format!("a diagonal is a vector, but this is {}", vector.ty())));
+        }
+        Ok(vector.in_role(Role::Diagonal))
+    }
+
+    /// True if only the diagonal is stored.
+    pub fn is_diagonal(&self) -> bool {
+        matches!(self.0.storage, Storage::Diagonal(_))
+    }
+
+    /// The diagonal of a square matrix, as a vector.
+    pub fn diagonal(&self) -> Result<Self> {
+        let matrix = self;
+        if self.is_diagonal() { Ok(self.stored().clone()) } else { tensor!([i] := matrix[i, i]) }
+    }
+
+    /// The same tensor, with all its elements stored.
+    pub fn to_dense(&self) -> Result<Self> {
+        if self.is_diagonal() { self.recorded_reshape(self.shape()) } else { Ok(self.clone()) }
+    }
+
+    /// What a program is given: the diagonal, or else this tensor.
+    #[inline]
+    pub(crate) fn stored(&self) -> &Self {
+        if let Storage::Diagonal(diagonal) = &self.0.storage { &diagonal.vector } else { self }
+    }
+
+    /// The inverse of [`Tensor::stored`].
+    pub(crate) fn in_role(self, role: Role) -> Self {
+        if role != Role::Diagonal {
+            return self;
+        }
+        let ty = role.whole(self.ty());
+        Self::from_storage(ty, Storage::Diagonal(Box::new(Diagonal { vector: self, dense: OnceLock::new() })))
+    }
+
+    /// What a tensor in `role` would store of these elements.
+    pub(crate) fn stored_as(&self, role: Role) -> Result<Self> {
+        if role == Role::Diagonal { self.diagonal() } else { self.to_dense() }
+    }
+}
+
+impl Diagonal {
+    #[cold]
+    pub(super) fn dense(&self, ty: &Type) -> Result<&Tensor> {
+        if let Some(dense) = self.dense.get() {
+            return Ok(dense);
+        }
+        let (elements, size) = (self.vector.bytes()?.chunks_exact(ty.dtype.size()), ty.dtype.size());
+        let mut buffer = allocate(ty)?;
+        buffer.fill(0);
+        buffer
+            .chunks_mut((ty.shape[0] + 1) * size)
+            .zip(elements)
+            .for_each(|(row, x)| row[..size].copy_from_slice(x));
+        Ok(self.dense.get_or_init(|| Tensor::from_buffer(ty.clone(), buffer)))
+    }
+}

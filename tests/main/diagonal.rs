@@ -1,0 +1,95 @@
+//! A diagonal tensor acts as its dense matrix does, and costs what a vector does.
+
+use tensorhlo::ndarray::{array, s};
+use tensorhlo::{
+    DType, Engine, Result, Tensor, einsum, gradient, jit, pushforward, store, tensor, with_pullback,
+};
+
+use crate::support::*;
+
+#[test]
+fn any_product_equals_that_of_the_dense_matrix() {
+    property(150, |rng| {
+        let dtype = rng.choice([DType::I64, DType::F64, DType::C128]).unwrap();
+        let count = rng.usize(1..5);
+        let operands = Vec::from_iter((0..count).map(|k| match k == 0 || rng.bool() {
+            true => Tensor::from_diagonal(whole(rng, dtype, &[3])).unwrap(),
+            false => whole(&mut rng.fork(), DType::F64, &vec![3; rng.usize(..4)]),
+        }));
+        let labels = Vec::from_iter(
+            operands.iter().map(|x| String::from_iter(x.shape().iter().map(|_| rng.char('a'..='e')))),
+        );
+        let mut open =
+            Vec::from_iter(('a'..='e').filter(|label| labels.concat().contains(*label) && rng.bool()));
+        rng.shuffle(&mut open);
+        let subscripts = format!("{}->{}", labels.join(","), String::from_iter(open));
+        let expected =
+            einsum(&subscripts, &Vec::from_iter(operands.iter().map(|x| x.to_dense().unwrap()))).unwrap();
+        let found = Engine::ALL[rng.usize(..4)].scope(|| einsum(&subscripts, &operands)).unwrap();
+        assert_eq!((found.ty(), values(&found)), (expected.ty(), values(&expected)), "{subscripts}");
+    });
+}
+
+#[test]
+fn contracting_with_it_is_a_scaling() {
+    let (u, s) = (Tensor::zeros(DType::F64, &[7, 100]).unwrap(), diag(&[1.0; 100]));
+    let work = |source| program(source, &[("U", &u), ("S", &s)]).unwrap().cost().multiply_adds();
+    assert_eq!(work("X[a,l] := U[a,k] * S[k,l]"), 700.0);
+    assert_eq!(work("X[a,b] := U[a,k] * S[k,l] * U[b,l]"), 700.0 + 4900.0);
+    assert_eq!(work("X[k,m] := S[k,l] * S[l,m]"), 100.0);
+    let module = program("X[a,l] := U[a,k] / sqrt(S[k,l])", &[("U", &u), ("S", &s)]).unwrap();
+    let text = module.stablehlo(tensorhlo::Target::Portable).unwrap().to_string();
+    assert!(!text.contains("dot_general") && !text.contains("100x100"), "{text}");
+}
+
+#[test]
+fn functions_and_sums_stay_diagonal() {
+    on_every_engine(|| {
+        let (mut s, t) = (diag(&[4.0, 16.0]), diag(&[1.0, 2.0]));
+        let results = [
+            (tensor!([k, l] := inv(sqrt(s[k, l])))?, [0.5, 0.25]),
+            (tensor!([k, l] := (s[k, l] - 2 * t[l, k])^2 / 4)?, [1.0, 36.0]),
+            (tensor!([k, l] := exp(0 * s[k, l]))?, [1.0, 1.0]),
+            ((&s / &t)?, [4.0, 8.0]),
+            (jit(|s: &Tensor| s * s).call(&s)?, [16.0, 256.0]),
+            (s.cast(DType::F32)?, [4.0, 16.0]),
+            (tensorhlo::linalg::inverse(&t)?, [1.0, 0.5]),
+        ];
+        for (result, expected) in results {
+            assert!(result.is_diagonal() && values(&result) == values(&diag(&expected)), "{result}");
+        }
+        let mut dense = array![[9.0, 9.0], [9.0, 9.0]];
+        tensor!(dense[k, l] = s[k, l])?;
+        assert_eq!(dense, array![[4.0, 0.0], [0.0, 16.0]]);
+        tensor!(s[k, l] += t[k, l])?;
+        assert_eq!(s.to_string(), "diag([5.0, 18.0])");
+        store(s.clone(), &mut dense)?;
+        tensor!(s[k, l] += dense[k, l])?;
+        assert_eq!(
+            ((s + 1)?.as_slice::<f64>()?, t.norm()?.item::<f64>()?),
+            (&[11.0, 1.0, 1.0, 37.0][..], 5f64.sqrt())
+        );
+        assert_eq!(t.slice(s![1, ..])?.as_slice::<f64>()?, &t.reshape(&[4])?.as_slice::<f64>()?[2..]);
+        Ok(())
+    });
+}
+
+#[test]
+fn its_tangents_and_gradients_are_diagonal() -> Result<()> {
+    let (s, w) = (diag(&[1.0, 2.0]), array![[1.0, 5.0], [7.0, 3.0]]);
+    let square = |s: &Tensor| tensor!([k, m] := s[k, l] * s[l, m]);
+    let by_rule = |s: &Tensor| with_pullback(square, |s, _, ds| tensor!([k, m] := 2 * s[k, l] * ds[l, m]), s);
+    assert_eq!(
+        gradient(|s: &Tensor| tensor!(square(s)?[k, l] * w[k, l]), &s, ())?.to_string(),
+        "diag([2.0, 12.0])"
+    );
+    assert_eq!(
+        gradient(|s: &Tensor| tensor!(by_rule(s)?[k, l] * w[k, l]), &s, ())?.to_string(),
+        "diag([2.0, 12.0])"
+    );
+    assert_eq!(pushforward(square, &s, diag(&[1.0, 1.0]), ())?.1.to_string(), "diag([2.0, 4.0])");
+    // A program for a dense matrix takes a diagonal one too.
+    let program = typed("t = A[i,j] * A[i,j]", "A=f64[2,2]", &Default::default())?;
+    assert_eq!(program.load(Engine::Direct)?.run(&[&s])?[0].item::<f64>()?, 5.0);
+    Ok(())
+}
