@@ -2,6 +2,7 @@
 
 mod timing;
 
+use std::hint::black_box;
 use std::process::Command;
 use std::time::{Duration, Instant};
 

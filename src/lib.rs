@@ -45,4 +45,5 @@ pub use types::{DType, Element, Number, OperandType, Type, c64, c128};
 #[cfg(doctest)]
 #[doc = include_str!("../docs/rust.md")]
 #[doc = include_str!("../docs/derivatives.md")]
+#[doc = include_str!("../docs/factorizations.md")]
 struct Manual;

@@ -133,16 +133,20 @@ pub(super) fn pack(stages: &[Vec<usize>], bytes: &[Option<usize>]) -> (Vec<Optio
     // Placing the largest first leaves gaps that the small ones fill.
     buffers.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
     let (mut offsets, mut total) = (vec![None; bytes.len()], 0);
-    let mut in_use = vec![Vec::<(usize, usize)>::new(); stages.len()];
+    // By stage, the ranges that are in use, and those of them that begin there.
+    let [mut in_use, mut begun] = [(); 2].map(|()| vec![Vec::<(usize, usize)>::new(); stages.len()]);
     for (buffer, bytes) in buffers {
-        let (size, life) =
-            (bytes.next_multiple_of(ALIGNMENT), &mut in_use[lives[buffer].0..=lives[buffer].1]);
-        let mut taken = life.concat();
+        let (size, (first, last)) = (bytes.next_multiple_of(ALIGNMENT), lives[buffer]);
+        let mut taken = begun[first + 1..=last].concat();
+        taken.extend(&in_use[first]);
         taken.sort_unstable();
         let offset = taken
             .into_iter()
             .fold(0, |free, (start, end)| if free + size <= start { free } else { free.max(end) });
-        life.iter_mut().for_each(|ranges| ranges.push((offset, offset + size)));
+        in_use[first..=last]
+            .iter_mut()
+            .chain([&mut begun[first]])
+            .for_each(|ranges| ranges.push((offset, offset + size)));
         (offsets[buffer], total) = (Some(offset), total.max(offset + size));
     }
     (offsets, total)
