@@ -10,13 +10,13 @@ use crate::field::Field;
 
 /// All threads, if `multiply_adds` of `T` take long enough to repay waking them.
 pub(crate) fn threads<T: Field>(multiply_adds: usize) -> Par {
-    let work = multiply_adds * size_of::<T>() * if T::IS_REAL { 1 } else { 2 };
-    if work < 32 << 20 || rayon::current_num_threads() == 1 { Par::Seq } else { Par::rayon(0) }
+    let work = multiply_adds.saturating_mul(size_of::<T>() * if T::IS_REAL { 1 } else { 2 });
+    if work < 8 << 20 || rayon::current_num_threads() == 1 { Par::Seq } else { Par::rayon(0) }
 }
 
 /// `work` on each of `items`, which together take as long as `multiply_adds` of `f64` in a matrix product.
 pub(crate) fn for_each<I: Send>(items: Vec<I>, multiply_adds: usize, work: impl Fn(I) + Send + Sync) {
-    match threads::<f64>(multiply_adds) {
+    match threads::<f64>(if items.len() > 1 { multiply_adds } else { 0 }) {
         Par::Seq => items.into_iter().for_each(work),
         _ => items.into_par_iter().for_each(work),
     }
@@ -62,7 +62,19 @@ pub(crate) fn scale_columns<T: Field>(matrix: MatMut<T>, factor: impl Fn(usize) 
 
 /// The Frobenius norm.
 pub(crate) fn norm<T: Field>(matrix: MatRef<T>) -> f64 {
-    T::from_real_impl(&matrix.norm_l2()).wide().re
+    let mut sums = [0.0; 4];
+    if let Some(matrix) = matrix.try_as_col_major() {
+        for column in matrix.col_iter() {
+            let (fours, rest) = column.as_slice().as_chunks::<4>();
+            fours.iter().for_each(|four| sums = std::array::from_fn(|k| sums[k] + four[k].square()));
+            rest.iter().for_each(|x| sums[0] += x.square());
+        }
+    }
+    match sums.iter().sum::<f64>() {
+        sum @ 1e-280..1e280 => sum.sqrt(),
+        // faer's takes care of the range, and takes longer.
+        _ => T::from_real_impl(&matrix.norm_l2()).wide().re,
+    }
 }
 
 /// The same numbers for the same `seed`, with parts between -1 and 1.

@@ -7,13 +7,16 @@ use faer::prelude::*;
 use faer::{Auto, Par};
 
 use crate::array::{Input, Output};
-use crate::decompose::{hermitian, is_hermitian};
+use crate::decompose::{Wanted, hermitian, is_hermitian};
 use crate::field::Field;
 use crate::matrix::{noise, norm, product, scale_columns, with_directions};
-use crate::{Result, Scalar};
+use crate::{Order, Result, Scalar};
 
 pub(crate) fn run(operands: &[Input], result: &mut Output) -> Result {
     let ((a, scale), n) = (operands[0].scaled::<c64>()?, operands[0].size().0);
+    if n == 0 {
+        return Ok(());
+    }
     let epsilon = result.scalar.epsilon();
     let (q, mut t) = schur(a.as_ref(), result.scalar)?;
     // Rounding must not decide on which side of the branch cut a value lies.
@@ -59,7 +62,7 @@ pub(crate) fn run(operands: &[Input], result: &mut Output) -> Result {
 fn schur(a: MatRef<c64>, scalar: Scalar) -> Result<(Mat<c64>, Mat<c64>)> {
     let n = a.nrows();
     if is_hermitian(a, 8.0 * scalar.epsilon()) {
-        let found = hermitian(a.to_owned(), n)?;
+        let found = hermitian(a.to_owned(), Wanted { order: Order::Lowest, vectors: n })?;
         return Ok((found.u, Mat::from_fn(n, n, |i, j| if i == j { found.values[i] } else { c64::ZERO })));
     }
     // faer offers the Schur form only for a pair of matrices, here `a = Q·T·Z†` and `1 = Q·D·Z†`.

@@ -1,25 +1,27 @@
 //! An SVD with few vectors, in two stages: to a band by matrix products, and from there to a bidiagonal in the cache.
 //!
-//! The usual reduction reads the whole matrix once for every column. This one is several times faster, and as
-//! accurate, but each vector costs twice as much on the way back.
+//! The usual reduction reads the whole matrix once for every column. This one is as accurate, and faster
+//! once the matrix leaves the cache, but each vector costs twice as much on the way back.
 
 use faer::prelude::*;
 
-use super::{Found, bidiagonal};
+use super::{Found, Wanted};
 use crate::array::by_columns;
 use crate::field::Field;
 use crate::householder::{Columns, Panel, Unitary, reflector};
 use crate::matrix::{for_each, pieces};
 
-/// All values and the first `wanted` vectors of `a`, which has at least as many rows as columns.
-pub(super) fn leading<T: Field>(a: MatRef<T>, wanted: usize) -> Option<Found<T>> {
+/// The diagonals of the band above the main one.
+const WIDTH: usize = 32;
+
+/// `a` has at least as many rows as columns.
+pub(super) fn singular<T: Field>(a: MatRef<T>, wanted: Wanted) -> Found<T> {
     let ((rows, n), mut a) = (a.shape(), by_columns(a));
-    let width = if n < 512 { 16 } else { 32 };
-    let [left, right] = to_band(&mut a, width);
-    let (diagonal, above, [inner_left, inner_right]) = to_bidiagonal(a.as_ref(), width);
-    let Found { values, u, v } = bidiagonal::leading(&diagonal, &above, wanted)?;
-    let (u, v) = (inner_left.times(u.as_ref()), inner_right.times(v?.as_ref()));
-    Some(Found { values, u: left.times(rows, u.as_ref()), v: Some(right.times(n, v.as_ref())) })
+    let [left, right] = to_band(&mut a, WIDTH);
+    let (diagonal, above, [inner_left, inner_right]) = to_bidiagonal(a.as_ref(), WIDTH);
+    let Found { values, u, v } = wanted.of_bidiagonal(diagonal, above);
+    let v = v.map(|v| right.times(n, inner_right.times(v.as_ref()).as_ref()));
+    Found { values, u: left.times(rows, inner_left.times(u.as_ref()).as_ref()), v }
 }
 
 /// Leaves `width` diagonals above the main one, and returns what was taken off on each side.

@@ -6,19 +6,15 @@ use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams};
 use faer::prelude::*;
 use faer::{Auto, Par};
 
-use super::{Found, band, mirrored};
+use super::{Found, Wanted, band, mirrored, reduction};
 use crate::Result;
 use crate::array::by_columns;
 use crate::field::Field;
 use crate::householder::Unitary;
 use crate::matrix::{largest, noise, norm, product, scale_columns, threads, zeros};
 
-/// From this size on, faer divides and conquers instead of running the QR iteration.
-const DIVIDE_FROM: usize = 48;
-/// From this size on, an SVD that wants at most a third of the vectors goes through a band.
-const BAND_FROM: usize = 24;
-/// The bytes of a matrix from which its reduction to two diagonals, or to three, repays threads.
-const THREADED_FROM: [usize; 2] = [8 << 20, 2 << 20];
+/// From this many bytes on, an SVD with up to an eighth of the vectors goes through a band.
+const BAND_FROM: usize = 2 << 20;
 
 type Driver<'a, T> = &'a dyn Fn() -> Option<Found<T>>;
 
@@ -27,8 +23,7 @@ fn first_good<T: Field>(a: MatRef<T>, is_unitary: bool, drivers: &[Driver<T>]) -
     good.ok_or_else(|| "did not converge".into())
 }
 
-/// The values in descending order, and at least `wanted` vectors.
-pub(super) fn singular<T: Field>(mut a: Mat<T>, wanted: usize) -> Result<Found<T>> {
+pub(super) fn singular<T: Field>(mut a: Mat<T>, wanted: Wanted) -> Result<Found<T>> {
     let (rows, columns) = a.shape();
     if rows < columns {
         let mut adjoint = by_columns(a.transpose());
@@ -39,59 +34,59 @@ pub(super) fn singular<T: Field>(mut a: Mat<T>, wanted: usize) -> Result<Found<T
     if 2 * rows > 3 * columns {
         let q = Unitary::of(&mut a);
         let found = singular(a, wanted)?;
-        return Ok(Found { u: q.times(rows, found.u.get(.., ..wanted)), ..found });
+        return Ok(Found { u: q.times(rows, found.u.as_ref()), ..found });
     }
-    let a = a.as_ref();
-    let by_band = || (columns >= BAND_FROM && 3 * wanted <= columns).then(|| band::leading(a, wanted))?;
-    first_good(
-        a,
-        true,
-        &[&by_band, &|| faer_svd(a, wanted, DIVIDE_FROM), &|| faer_svd(a, wanted, usize::MAX)],
-    )
+    let (a, is_banded) =
+        (a.as_ref(), rows * columns * size_of::<T>() >= BAND_FROM && 8 * wanted.vectors <= columns);
+    let quick = || Some(if is_banded { band::singular(a, wanted) } else { reduction::singular(a, wanted) });
+    first_good(a, true, &[&quick, &|| svd_by_iteration(a, wanted)])
 }
 
-fn faer_svd<T: Field>(a: MatRef<T>, wanted: usize, recursion_threshold: usize) -> Option<Found<T>> {
-    let (rows, columns) = a.shape();
-    let (count, vectors) =
-        if wanted > 0 { (columns, ComputeSvdVectors::Thin) } else { (0, ComputeSvdVectors::No) };
-    let mut params = SvdParams { recursion_threshold, ..Auto::<T>::auto() };
-    params.bidiag.par_threshold = THREADED_FROM[0] / size_of::<T>();
-    let (par, mut s) = (threads::<T>(rows * columns * columns / 2), Col::<T>::zeros(columns));
+fn svd_by_iteration<T: Field>(a: MatRef<T>, wanted: Wanted) -> Option<Found<T>> {
+    let ((rows, columns), thin, par) = (a.shape(), ComputeSvdVectors::Thin, Par::Seq);
+    let params = SvdParams { recursion_threshold: usize::MAX, ..Auto::<T>::auto() };
     let mut memory =
-        MemBuffer::try_new(svd::svd_scratch::<T>(rows, columns, vectors, vectors, par, params.into()))
-            .ok()?;
-    let (mut u, mut v) = (zeros(rows, count), zeros(columns, count));
-    let [left, right] = [&mut u, &mut v].map(|side| (wanted > 0).then(|| side.as_mut()));
-    svd::svd(a, s.as_diagonal_mut(), left, right, par, MemStack::new(&mut memory), params.into()).ok()?;
-    Some(Found { values: s.iter().map(|x| x.wide()).collect(), u, v: Some(v) })
+        MemBuffer::try_new(svd::svd_scratch::<T>(rows, columns, thin, thin, par, params.into())).ok()?;
+    let (mut s, mut u, mut v) = (Col::<T>::zeros(columns), zeros(rows, columns), zeros(columns, columns));
+    svd::svd(
+        a,
+        s.as_diagonal_mut(),
+        Some(u.as_mut()),
+        Some(v.as_mut()),
+        par,
+        MemStack::new(&mut memory),
+        params.into(),
+    )
+    .ok()?;
+    Some(wanted.of(Found { values: s.iter().map(|x| x.wide()).collect(), u, v: Some(v) }))
 }
 
-/// Of the Hermitian part of `a`: all vectors, unless `wanted` is 0.
-pub(crate) fn hermitian<T: Field>(mut a: Mat<T>, wanted: usize) -> Result<Found<T>> {
+/// Of the Hermitian part of `a`.
+pub(crate) fn hermitian<T: Field>(mut a: Mat<T>, wanted: Wanted) -> Result<Found<T>> {
     let n = a.nrows();
     mirrored(n).for_each(|(i, j)| {
         let mean = (a[(i, j)] + a[(j, i)].star()) * T::of(0.5);
         (a[(i, j)], a[(j, i)]) = (mean, mean.star());
     });
-    let driver = |recursion_threshold| {
-        let mut params = SelfAdjointEvdParams { recursion_threshold, ..Auto::<T>::auto() };
-        params.tridiag.par_threshold = THREADED_FROM[1] / size_of::<T>();
-        let (par, mut s) = (threads::<T>(n.pow(3) / 2), Col::<T>::zeros(n));
-        let mut u = zeros(n, if wanted > 0 { n } else { 0 });
-        let room = evd::self_adjoint_evd_scratch::<T>(n, eigenvectors(wanted), par, params.into());
-        let (mut memory, vectors) = (MemBuffer::try_new(room).ok()?, (wanted > 0).then(|| u.as_mut()));
+    let by_iteration = || {
+        let params = SelfAdjointEvdParams { recursion_threshold: usize::MAX, ..Auto::<T>::auto() };
+        let (mut s, mut u) = (Col::<T>::zeros(n), zeros(n, if wanted.vectors > 0 { n } else { 0 }));
+        let room =
+            evd::self_adjoint_evd_scratch::<T>(n, eigenvectors(wanted.vectors), Par::Seq, params.into());
+        let (mut memory, vectors) =
+            (MemBuffer::try_new(room).ok()?, (wanted.vectors > 0).then(|| u.as_mut()));
         evd::self_adjoint_evd(
             a.as_ref(),
             s.as_diagonal_mut(),
             vectors,
-            par,
+            Par::Seq,
             MemStack::new(&mut memory),
             params.into(),
         )
         .ok()?;
-        Some(Found { values: s.iter().map(|x| x.wide()).collect(), u, v: None })
+        Some(wanted.of(Found { values: s.iter().map(|x| x.wide()).collect(), u, v: None }))
     };
-    first_good(a.as_ref(), true, &[&|| driver(DIVIDE_FROM), &|| driver(usize::MAX)])
+    first_good(a.as_ref(), true, &[&|| Some(reduction::hermitian(a.as_ref(), wanted)), &by_iteration])
 }
 
 /// All vectors, unless `wanted` is 0. They have length 1.
@@ -175,10 +170,61 @@ impl<T: Field> Found<T> {
 mod tests {
     use super::*;
 
+    /// The public tests cannot tell whether the first way was right, or has given way to the second.
+    fn quick_ways_fit<T: Field>(seed: u64) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let n = rng.usize(1..=[6, 40, 150][seed as usize % 3]);
+        let rows = n + rng.usize(..=n / 2);
+        let value = |k: usize| match seed % 7 {
+            0 => 1.0 - k as f64 / n as f64,
+            1 => 10f64.powf(-30.0 * k as f64 / n as f64),
+            2 => f64::from(3 * k < n),
+            3 => (1 + 3 * k / n) as f64,
+            4 => 1.0 + 1e-15 * k as f64,
+            5 => 0.5f64.powi(k as i32 / 2),
+            _ => (k % 2) as f64 + 1e-9 * k as f64,
+        };
+        // Every fifth matrix is sparse, and has exact zeros.
+        let basis = |size: usize, seed: u64| match seed % 5 {
+            0 => Mat::from_fn(size, n, |i, j| T::of(f64::from(i == (j + seed as usize) % n))),
+            _ => Unitary::of(&mut noise::<T>(size, n, seed)).first_columns(size, n),
+        };
+        let spread = |mut u: Mat<T>, v: Mat<T>| {
+            scale_columns(u.as_mut(), |k| T::of(value(k)));
+            product(u.as_ref(), v.adjoint())
+        };
+        let (a, h) = (spread(basis(rows, seed), basis(n, seed + 5)), spread(basis(n, seed), basis(n, seed)));
+        let mut expected = Vec::from_iter((0..n).map(value));
+        expected.sort_by(|a, b| b.total_cmp(a));
+        for vectors in [0, rng.usize(..=n), n] {
+            let wanted = Wanted { order: crate::Order::Highest, vectors };
+            let found = [
+                reduction::singular(a.as_ref(), wanted),
+                band::singular(a.as_ref(), wanted),
+                reduction::hermitian(h.as_ref(), wanted),
+            ];
+            for (way, (found, matrix)) in found.iter().zip([&a, &a, &h]).enumerate() {
+                let errors =
+                    found.values.iter().zip(&expected).map(|(found, expected)| (found - expected).norm());
+                let error = errors.fold(0.0, f64::max) / T::SCALAR.epsilon();
+                let is_right = error <= 40.0 * expected[0] && found.fits(matrix.as_ref(), true);
+                assert!(is_right, "way {way}, {:?}, seed {seed}, {vectors} of {n}: {error} ε", T::SCALAR);
+            }
+        }
+    }
+
+    #[test]
+    fn the_quick_ways_need_no_fallback() {
+        let cases = std::env::var("PROPTEST_CASES").map_or(105, |count| count.parse().unwrap());
+        let types =
+            [quick_ways_fit::<f64>, quick_ways_fit::<c64>, quick_ways_fit::<f32>, quick_ways_fit::<c32>];
+        (0..cases).for_each(|seed| types.iter().for_each(|test| test(seed)));
+    }
+
     #[test]
     fn a_driver_that_fails_or_is_wrong_gives_way_to_the_next() {
         let a = faer::mat![[1.0, 2.0], [3.0, 4.0]];
-        let last = || faer_svd(a.as_ref(), 2, usize::MAX);
+        let last = || svd_by_iteration(a.as_ref(), Wanted { order: crate::Order::Largest, vectors: 2 });
         let spoiled = |by: f64| last().map(|found| Found { u: &found.u * by, ..found });
         let failing: [Driver<f64>; 3] = [&|| None, &|| spoiled(f64::NAN), &|| spoiled(1.0 + 1e-9)];
         let found = first_good(a.as_ref(), true, &[&failing[..], &[&last]].concat()).unwrap();

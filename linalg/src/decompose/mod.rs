@@ -3,9 +3,12 @@
 mod band;
 mod bidiagonal;
 mod drivers;
+mod reduction;
+mod trailing;
 
 use faer::prelude::*;
 
+use self::bidiagonal::Sides;
 pub(crate) use self::drivers::hermitian;
 use crate::array::{Input, Output};
 use crate::field::Field;
@@ -19,6 +22,13 @@ pub(crate) struct Found<T> {
     pub v: Option<Mat<T>>,
 }
 
+/// The order of the values, and how many of the first have vectors.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted {
+    pub order: Order,
+    pub vectors: usize,
+}
+
 pub(crate) fn run<T: Field>(
     kind: Kind,
     order: Order,
@@ -27,80 +37,74 @@ pub(crate) fn run<T: Field>(
     a: &Input,
     results: &mut [Output],
 ) -> Result {
-    let wanted = results.get(1).map_or(0, |u| u.size().1);
-    let finish = Finish { order, wanted, lifts };
+    let wanted = Wanted { order, vectors: results.get(1).map_or(0, |u| u.size().1) };
     match kind {
+        _ if a.shape.contains(&0) => Ok(()),
         Kind::Svd => {
             let (a, scale) = a.scaled::<T>()?;
-            let leading =
-                if order == Order::Lowest && wanted > 0 { a.nrows().min(a.ncols()) } else { wanted };
-            finish.store(drivers::singular(a, leading)?, scale, results)
+            drivers::singular(a, wanted)?.store(scale, lifts, results)
         }
         Kind::Eigh => {
             let (a, scale) = a.scaled::<T>()?;
             if checks && !is_hermitian(a.as_ref(), T::SCALAR.epsilon().powf(0.25)) {
                 return Err("was given a matrix that is not Hermitian; `eig` takes any".into());
             }
-            finish.store(hermitian(a, wanted)?, scale, results)
+            hermitian(a, wanted)?.store(scale, lifts, results)
         }
         Kind::Eig => {
             let (a, scale) = a.scaled::<c64>()?;
-            Finish { lifts: false, ..finish }.store(
-                drivers::general(a.as_ref(), T::IS_REAL, wanted)?,
-                scale,
-                results,
-            )
+            wanted.of(drivers::general(a.as_ref(), T::IS_REAL, wanted.vectors)?).store(scale, false, results)
         }
     }
 }
 
-struct Finish {
-    order: Order,
-    wanted: usize,
-    lifts: bool,
-}
-
-impl Finish {
-    fn store<T: Field>(
-        &self,
-        Found { values, u, v }: Found<T>,
-        scale: f64,
-        results: &mut [Output],
-    ) -> Result {
-        let key = |z: c64| match self.order {
-            Order::Largest => (-z.norm(), -z.re, -z.im),
-            Order::Lowest => (z.re, -z.im, 0.0),
-            Order::Highest => (-z.re, -z.im, 0.0),
+impl Wanted {
+    fn of<T: Field>(self, Found { values, u, v }: Found<T>) -> Found<T> {
+        let key = |z: &c64| match self.order {
+            Order::Largest => [if z.im == 0.0 { -z.re.abs() } else { -z.norm() }, -z.re, -z.im],
+            Order::Lowest => [z.re, -z.im, 0.0],
+            Order::Highest => [-z.re, -z.im, 0.0],
         };
-        let (keys, mut order) =
-            (Vec::from_iter(values.iter().map(|z| key(*z))), Vec::from_iter(0..values.len()));
-        order.sort_by(|i, j| keys[*i].partial_cmp(&keys[*j]).expect("the values have been checked"));
-        let epsilon = results[0].scalar.epsilon();
-        let floor = match largest(&values) * scale {
-            _ if !self.lifts => 0.0,
-            0.0 => epsilon.powi(3),
-            size => epsilon.powi(2) * size,
+        let (keys, mut order) = (Vec::from_iter(values.iter().map(key)), Vec::from_iter(0..values.len()));
+        let compare = |a: &[f64; 3], b: &[f64; 3]| {
+            a.iter().zip(b).map(|(a, b)| a.total_cmp(b)).find(|order| order.is_ne())
         };
-        let value =
-            |k: usize| Some(values[order[k]] * scale).filter(|z| z.norm() >= floor).unwrap_or(floor.into());
-        results[0].store(0, Mat::from_fn(1, order.len(), |_, k| value(k)).as_ref())?;
-        let [_, left, right @ ..] = results else { return Ok(()) };
-        let chosen = |mut all: Mat<T>| {
-            if order[..self.wanted].iter().copied().eq(0..self.wanted) {
-                all.truncate(all.nrows(), self.wanted);
-                return all;
-            }
-            let mut part = zeros(all.nrows(), self.wanted);
+        order.sort_by(|i, j| compare(&keys[*i], &keys[*j]).unwrap_or(i.cmp(j)));
+        let chosen = |all: Mat<T>| {
+            let mut part = zeros(all.nrows(), self.vectors);
             part.col_iter_mut().zip(&order).for_each(|(mut column, k)| column.copy_from(all.col(*k)));
             part
         };
-        let (mut u, mut v) = (chosen(u), v.map(chosen));
-        fix_gauge(u.as_mut(), v.as_mut().map(Mat::as_mut));
-        if let Some(mut v) = v {
+        Found { values: order.iter().map(|k| values[*k]).collect(), u: chosen(u), v: v.map(chosen) }
+    }
+
+    fn of_bidiagonal(self, diagonal: Vec<f64>, above: Vec<f64>) -> Found<f64> {
+        let sides = if self.vectors > 0 { Sides::Both } else { Sides::Neither };
+        let largest = if self.order == Order::Lowest { diagonal.len() } else { self.vectors };
+        let (values, [u, v]) = bidiagonal::svd(diagonal, above, sides, largest);
+        self.of(Found { values: values.into_iter().map(c64::from).collect(), u, v: Some(v) })
+    }
+}
+
+impl<T: Field> Found<T> {
+    /// `scale` is what the matrix was divided by.
+    fn store(mut self, scale: f64, lifts: bool, results: &mut [Output]) -> Result {
+        let epsilon = results[0].scalar.epsilon();
+        let floor = match lifts.then(|| largest(&self.values) * scale) {
+            None => 0.0,
+            Some(0.0) => epsilon.powi(3),
+            Some(size) => epsilon.powi(2) * size,
+        };
+        let value =
+            |k: usize| Some(self.values[k] * scale).filter(|z| z.l1_norm() >= floor).unwrap_or(floor.into());
+        results[0].store(0, Mat::from_fn(1, self.values.len(), |_, k| value(k)).as_ref())?;
+        let [_, left, right @ ..] = results else { return Ok(()) };
+        fix_gauge(self.u.as_mut(), self.v.as_mut().map(Mat::as_mut));
+        if let Some(mut v) = self.v {
             faer::zip!(&mut v).for_each(|faer::unzip!(z)| *z = z.star());
             right[0].store(0, v.transpose())?;
         }
-        left.store(0, u.as_ref())
+        left.store(0, self.u.as_ref())
     }
 }
 

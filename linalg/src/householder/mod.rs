@@ -14,7 +14,7 @@ pub(crate) use self::reflect::{Columns, reflector};
 use crate::Result;
 use crate::array::{Input, Output};
 use crate::field::Field;
-use crate::matrix::{scale_columns, threads, zeros};
+use crate::matrix::{for_each, pieces, scale_columns, threads, zeros};
 
 /// Panels of up to this many columns are done column by column.
 const NARROW: usize = 16;
@@ -45,7 +45,7 @@ impl<T: Field> Unitary<T> {
     /// The `Q` of `a`, which becomes `R`, without any rows of zeros below a square.
     pub fn of(a: &mut Mat<T>) -> Self {
         let size = a.nrows().min(a.ncols());
-        let width = (size / 8).next_multiple_of(NARROW).clamp(NARROW, 96);
+        let width = panel_width(size);
         let mut panels = Vec::new();
         for start in (0..size).step_by(width) {
             let (left, right) = a.get_mut(start.., start..).split_at_col_mut(width.min(size - start));
@@ -61,11 +61,34 @@ impl<T: Field> Unitary<T> {
     pub fn times(&self, rows: usize, c: MatRef<T>) -> Mat<T> {
         let mut result = zeros(rows, c.ncols());
         result.get_mut(..c.nrows(), ..).copy_from(c);
-        self.0
-            .iter()
-            .rev()
-            .for_each(|panel| panel.apply(result.get_mut(rows - panel.v.nrows().., ..), false));
+        self.apply(result.as_mut());
         result
+    }
+
+    /// `c ← Q·c`
+    pub fn apply(&self, c: MatMut<T>) {
+        let (rows, reflections) = (c.nrows(), self.0.iter().map(|panel| panel.v.ncols()).sum::<usize>());
+        let share = c.ncols().div_ceil(threads::<T>(rows * reflections * c.ncols()).degree());
+        for_each(pieces(c, share), usize::MAX, |mut c| {
+            for Panel { v, t } in self.0.iter().rev() {
+                apply(v.as_ref(), t.as_ref(), c.rb_mut().get_mut(rows - v.nrows().., ..), false);
+            }
+        });
+    }
+
+    /// The product of the reflections whose vectors lie below the diagonal of `stored`.
+    pub fn from_vectors(stored: MatRef<T>, taus: &[T]) -> Self {
+        let width = panel_width(taus.len());
+        let panel = |(number, taus): (usize, &[T])| {
+            let stored = stored.get(number * width.., number * width..).subcols(0, taus.len());
+            let (mut v, mut t) = (zeros(stored.nrows(), taus.len()), Mat::zeros(taus.len(), taus.len()));
+            v.copy_from_strict_triangular_lower(stored);
+            v.diagonal_mut().fill(T::of(1.0));
+            t.diagonal_mut().copy_from(ColRef::from_slice(taus).as_diagonal());
+            couple(v.as_ref(), t.as_mut());
+            Panel { v, t }
+        };
+        Self(taus.chunks(width).enumerate().map(panel).collect())
     }
 
     pub fn first_columns(&self, rows: usize, count: usize) -> Mat<T> {
@@ -110,6 +133,10 @@ impl<T: Field> Panel<T> {
             all => c.par_row_partition_mut(all.degree()).for_each(one),
         }
     }
+}
+
+fn panel_width(reflections: usize) -> usize {
+    (reflections / 8).next_multiple_of(NARROW).clamp(NARROW, 96)
 }
 
 fn apply<T: Field>(v: MatRef<T>, t: MatRef<T>, c: MatMut<T>, adjoint: bool) {
@@ -160,11 +187,14 @@ fn factor_narrow<T: Field>(mut a: MatMut<T>, mut v: MatMut<T>, mut t: MatMut<T>)
         }
     }
     v.copy_from(MatRef::from_column_major_slice(&data, rows, columns));
-    let mut overlaps = [T::of(0.0); NARROW * NARROW];
-    let mut overlaps =
-        MatMut::from_column_major_slice_mut(&mut overlaps[..columns * columns], columns, columns);
-    matmul(&mut overlaps, Accum::Replace, v.rb().adjoint(), &v, T::of(1.0), Par::Seq);
-    for j in 1..columns {
+    couple(v.rb(), t);
+}
+
+/// Fills in `t` above its diagonal, which has the `τ` of each reflection.
+fn couple<T: Field>(v: MatRef<T>, mut t: MatMut<T>) {
+    let mut overlaps = Mat::zeros(v.ncols(), v.ncols());
+    matmul(&mut overlaps, Accum::Replace, v.adjoint(), v, T::of(1.0), Par::Seq);
+    for j in 1..v.ncols() {
         for i in 0..j {
             t[(i, j)] = -t[(j, j)] * (i..j).fold(T::of(0.0), |sum, k| sum + t[(i, k)] * overlaps[(k, j)]);
         }

@@ -61,7 +61,7 @@ impl<T: Field, const LEFT: bool> WithSimd for Reflection<'_, T, LEFT> {
             let first = self.left::<S, 4>(simd, 0);
             self.left::<S, 1>(simd, first);
         } else if count > 0 {
-            let first = self.right::<S, 8>(simd, 0);
+            let first = if T::IS_REAL { self.right::<S, 8>(simd, 0) } else { 0 };
             let first = self.right::<S, 4>(simd, first);
             let first = self.right::<S, 1>(simd, first);
             (first..len).for_each(|row| self.right_row(row));
@@ -94,7 +94,7 @@ impl<T: Field, const LEFT: bool> Reflection<'_, T, LEFT> {
                 let factor = -self.tau * sum;
                 let factors = T::splat(simd, factor);
                 for (x, v) in bytemuck::cast_slice_mut(head).iter_mut().zip(v) {
-                    *x = T::mul_add::<S, false>(simd, [*v, factors, *x]);
+                    *x = T::mul_add::<S, false>(simd, [factors, *v, *x]);
                 }
                 tail.iter_mut().zip(rest).for_each(|(x, v)| *x += *v * factor);
             }
@@ -109,23 +109,26 @@ impl<T: Field, const LEFT: bool> Reflection<'_, T, LEFT> {
         let Columns { ref mut data, stride, len, .. } = self.columns;
         let rows = N * size_of::<T::Vector<S>>() / size_of::<T>();
         while first + rows <= len {
-            let mut sums = [T::splat(simd, T::of(0.0)); N];
-            for (j, v) in self.v.iter().enumerate() {
-                let (column, v) = (&data[j * stride + first..][..rows], T::splat(simd, *v));
-                for (sum, x) in sums.iter_mut().zip(bytemuck::cast_slice(column)) {
-                    *sum = T::mul_add::<S, false>(simd, [*x, v, *sum]);
+            // A complex `v` is taken as its two real parts, which have sums of their own.
+            let (zero, i) = (T::splat(simd, T::of(0.0)), T::splat(simd, T::narrow(faer::c64::I)));
+            let mut sums = [[zero; 2]; N];
+            for (column, v) in data[first..].chunks(stride).zip(self.v) {
+                for (sum, x) in sums.iter_mut().zip(bytemuck::cast_slice(&column[..rows])) {
+                    sum[0] = T::scale_add(simd, v.wide().re, *x, sum[0]);
+                    if !T::IS_REAL {
+                        sum[1] = T::scale_add(simd, v.wide().im, *x, sum[1]);
+                    }
                 }
             }
-            for sum in &mut sums {
-                *sum = T::mul_add::<S, false>(
-                    simd,
-                    [*sum, T::splat(simd, -self.tau), T::splat(simd, T::of(0.0))],
-                );
+            for [re, im] in &mut sums {
+                let whole = if T::IS_REAL { *re } else { T::mul_add::<S, false>(simd, [i, *im, *re]) };
+                *re = T::mul_add::<S, false>(simd, [T::splat(simd, -self.tau), whole, zero]);
+                *im = T::mul_add::<S, true>(simd, [i, *re, zero]);
             }
-            for (j, v) in self.v.iter().enumerate() {
-                let (column, v) = (&mut data[j * stride + first..][..rows], T::splat(simd, v.star()));
-                for (x, sum) in bytemuck::cast_slice_mut(column).iter_mut().zip(sums) {
-                    *x = T::mul_add::<S, false>(simd, [sum, v, *x]);
+            for (column, v) in data[first..].chunks_mut(stride).zip(self.v) {
+                for (x, [re, im]) in bytemuck::cast_slice_mut(&mut column[..rows]).iter_mut().zip(sums) {
+                    let half = T::scale_add(simd, v.wide().re, re, *x);
+                    *x = if T::IS_REAL { half } else { T::scale_add(simd, v.wide().im, im, half) };
                 }
             }
             first += rows;
