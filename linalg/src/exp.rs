@@ -27,9 +27,11 @@ pub(crate) fn run<T: Field>(operands: &[Input], result: &mut Output) -> Result {
 }
 
 fn exp<T: Field>(mut a: Mat<T>) -> Result<Mat<T>> {
-    let (n, size) =
-        (a.nrows(), a.col_iter().map(|column| column.iter().map(|x| x.size()).sum()).fold(0.0, f64::max));
+    let (n, mut size) = (a.nrows(), one_norm(&a));
     let (degree, reach) = DEGREES.into_iter().find(|(_, reach)| size <= *reach).unwrap_or(DEGREES[4]);
+    if size > 16.0 * reach && size.is_finite() {
+        size = size.min(growth(&a, size));
+    }
     let squarings = (size / reach).log2().ceil().clamp(0.0, 1024.0);
     a *= Scale(T::of((-squarings).exp2()));
     let mut coefficients = vec![1.0];
@@ -50,4 +52,21 @@ fn exp<T: Field>(mut a: Mat<T>) -> Result<Mat<T>> {
     let mut result = &even + &odd;
     Lu::new(even - odd)?.solve(result.as_mut());
     Ok((0..squarings as usize).fold(result, |half, _| product(half.as_ref(), half.as_ref())))
+}
+
+fn one_norm<T: Field>(a: &Mat<T>) -> f64 {
+    a.col_iter().map(|column| column.iter().map(|x| x.size()).sum()).fold(0.0, f64::max)
+}
+
+/// How fast the powers of `a` grow, which can be far less than its `size` says. Each needless squaring would cost a
+/// bit (Al-Mohy and Higham, 2009). Absolute values keep a cancellation from passing for slow growth.
+fn growth<T: Field>(a: &Mat<T>, size: f64) -> f64 {
+    let (sizes, mut sums, mut log) = (a.map(|x| x.size() / size), Row::<f64>::ones(a.nrows()), 0.0);
+    // The approximant's error starts at the power 27.
+    for _ in 0..27 {
+        sums = &sums * &sizes;
+        let largest = sums.norm_max().max(f64::MIN_POSITIVE);
+        (sums, log) = (sums / largest, log + largest.ln());
+    }
+    size * (log / 27.0).exp()
 }

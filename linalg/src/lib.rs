@@ -6,11 +6,13 @@ mod array;
 mod complement;
 mod decompose;
 mod derivative;
+mod duals;
 mod exp;
 mod field;
 mod householder;
 mod matrix;
 mod routine;
+mod schur;
 mod solve;
 mod sqrt;
 
@@ -53,6 +55,7 @@ fn in_own_precision<T: Field>(routine: Routine, operands: &[Input], results: &mu
         Routine::Complement => complement::run::<T>(&operands[0], &mut results[0]),
         Routine::Solve { of_qr } => solve::run::<T>(of_qr, &operands[0], &operands[1], &mut results[0]),
         Routine::Exp => exp::run::<T>(operands, &mut results[0]),
+        Routine::Duals => duals::run(operands, &mut results[0]),
         Routine::Sqrt => sqrt::run(operands, &mut results[0]),
         _ => derivative::run::<T::Double>(routine, operands, &mut results[0]),
     }

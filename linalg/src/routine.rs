@@ -9,11 +9,13 @@ pub enum Routine {
         kind: Kind,
         /// That of the values.
         order: Order,
-        /// Raises values of 0 to far below the rounding error, so that a derivative can divide by them.
+        /// Raises singular values of 0 to far below the rounding error, so that a derivative can divide by them.
         lifts: bool,
         /// Refuses a matrix that should be Hermitian and is not.
         checks: bool,
     },
+    /// `A`, eigenvectors `U` and their values → the left eigenvectors `V`, with `V·U = 1`.
+    Duals,
     /// `A` → `Q`, `R`, with a diagonal that is not negative.
     Qr,
     /// `Q` → orthonormal columns that complete those of `Q` to a basis.
@@ -65,7 +67,7 @@ pub enum Kind {
     Svd,
     /// `V` is `U†`, and `s` is real.
     Eigh,
-    /// `V` is `U⁻¹`. All three are complex.
+    /// `V` has only the kept rows of `U⁻¹`. All three are complex.
     Eig,
 }
 
@@ -87,6 +89,8 @@ pub struct Setting {
     pub kind: Kind,
     /// The bits of an `f64`: the width of the Lorentzian that stands for a gap, relative to the largest value.
     pub broadening: u64,
+    /// The values of the largest magnitude are kept, so a tie in magnitude is a cut.
+    pub by_magnitude: bool,
 }
 
 /// A linear map that depends on the values. A *multiplet* is a set of values that are equal to within rounding.
@@ -102,6 +106,10 @@ pub enum Step {
     Outside,
     /// `A - U·s·V`, without cancellation. It takes no `B`.
     Remainder,
+    /// Ones like `B`, unless rounding would spoil a second derivative. `B` is what [`Check::Gauge`] sees.
+    Resolved,
+    /// Ones like `A`, unless the norm of the remainder has a kink. It takes no `B`.
+    Smooth,
     /// `B` itself, if the derivative exists.
     Guard(Check),
 }
@@ -127,7 +135,7 @@ impl Kind {
 
 impl Routine {
     /// Every [`Routine::name`].
-    pub const NAMES: [&str; 15] = [
+    pub const NAMES: [&str; 16] = [
         "svd",
         "eigh",
         "eig",
@@ -143,6 +151,7 @@ impl Routine {
         "pivots",
         "upper",
         "noise",
+        "duals",
     ];
 
     /// What it is called in a printed program.
@@ -154,7 +163,9 @@ impl Routine {
     pub(crate) fn subject(self) -> String {
         match self {
             Self::Slope { setting, .. } => format!("the derivative of `{}`", setting.kind.name()),
-            Self::Solve { of_qr: true } => "the derivative of `qr` or `lq`".into(),
+            Self::Solve { of_qr: true } => "the derivative of `qr`, `lq` or a null space".into(),
+            Self::Decompose { kind: Kind::Svd, .. } => "`svd` or `polar`".into(),
+            Self::Duals => "`eig`".into(),
             Self::Solve { .. } => "`solve` or `inverse`".into(),
             Self::Qr => "`qr` or `lq`".into(),
             Self::AnyBasis { .. } => "the derivative of a null space or a full basis".into(),
@@ -177,7 +188,16 @@ impl Routine {
             Self::Sqrt => vec![7],
             Self::Slope { step, setting, adjoint, order } => {
                 let step = Step::ALL.iter().take_while(|other| **other != step).count() as i64;
-                vec![8, step, setting.kind as i64, setting.broadening as i64, adjoint.into(), order.into()]
+                let Setting { kind, broadening, by_magnitude } = setting;
+                vec![
+                    8,
+                    step,
+                    kind as i64,
+                    broadening as i64,
+                    by_magnitude.into(),
+                    adjoint.into(),
+                    order.into(),
+                ]
             }
             Self::Divided { adjoint } => vec![9, adjoint.into()],
             Self::AnyBasis { adjoint } => vec![10, adjoint.into()],
@@ -185,6 +205,7 @@ impl Routine {
             Self::Pivots => vec![12],
             Self::Upper => vec![13],
             Self::Noise => vec![14],
+            Self::Duals => vec![15],
         }
     }
 
@@ -203,10 +224,14 @@ impl Routine {
             [5, of_qr] => Self::Solve { of_qr: of_qr != 0 },
             [6] => Self::Exp,
             [7] => Self::Sqrt,
-            [8, step, which, broadening, adjoint, order] => Self::Slope {
+            [8, step, which, broadening, by_magnitude, adjoint, order] => Self::Slope {
                 step: *Step::ALL.get(step as usize)?,
                 order: order.try_into().ok()?,
-                setting: Setting { kind: kind(which)?, broadening: broadening as u64 },
+                setting: Setting {
+                    kind: kind(which)?,
+                    broadening: broadening as u64,
+                    by_magnitude: by_magnitude != 0,
+                },
                 adjoint: adjoint != 0,
             },
             [9, adjoint] => Self::Divided { adjoint: adjoint != 0 },
@@ -215,13 +240,14 @@ impl Routine {
             [12] => Self::Pivots,
             [13] => Self::Upper,
             [14] => Self::Noise,
+            [15] => Self::Duals,
             _ => return None,
         })
     }
 }
 
 impl Step {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 10] = [
         Self::Block,
         Self::Gap,
         Self::Sum,
@@ -230,5 +256,7 @@ impl Step {
         Self::Guard(Check::Gauge),
         Self::Guard(Check::Even),
         Self::Guard(Check::Distinct),
+        Self::Resolved,
+        Self::Smooth,
     ];
 }

@@ -20,7 +20,7 @@ pub(crate) fn run<T: Field>(of_qr: bool, a: &Input, b: &Input, result: &mut Outp
     let (a, scale) = a.scaled::<T>()?;
     let is_dependent = |j: usize| a[(j, j)].size() <= T::SCALAR.epsilon().powf(0.75) * norm(a.subcols(j, 1));
     if of_qr && (0..a.ncols()).any(is_dependent) {
-        return Err("does not exist, because the matrix does not have full rank; `svd` has one there".into());
+        return Err("cannot be taken, because the matrix does not have full rank; use `svd`, or `rtol` for a null space".into());
     }
     let lu = Lu::new(a)?;
     for number in 0..b.count() {

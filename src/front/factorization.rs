@@ -195,9 +195,10 @@ impl<'a> Scope<'a> {
         let v = match kind {
             Family::Svd => whole[2],
             Family::Eigh => self.builder.adjoint(whole[1]),
-            Family::Eig => self.builder.inverse(whole[1], false),
+            Family::Eig => self.builder.duals(matrix, whole[1], whole[0], kept),
         };
-        let setting = Setting { kind, broadening: outline.broadening.to_bits() };
+        let by_magnitude = outline.order == Some(Order::Largest);
+        let setting = Setting { kind, broadening: outline.broadening.to_bits(), by_magnitude };
         Ok(Some(Decomposed { matrix, whole: [whole[1], whole[0], v], kept, setting }))
     }
 }

@@ -28,7 +28,7 @@ impl Linalg {
     /// About as many as a matrix product that takes as long. `result` is the type of the first result.
     pub fn multiply_adds(&self, program: &Program, result: &Type) -> f64 {
         let products = match self.routine {
-            Routine::Decompose { kind: Kind::Eig, .. } | Routine::Sqrt => 30.0,
+            Routine::Decompose { kind: Kind::Eig, .. } | Routine::Duals | Routine::Sqrt => 30.0,
             Routine::Decompose { .. } | Routine::Exp => 8.0,
             Routine::Qr
             | Routine::Complement

@@ -61,6 +61,13 @@ impl Builder {
         self.routine_on(Routine::Solve { of_qr }, &[matrix, identity])
     }
 
+    /// The left eigenvectors that go with the first `kept` of `vectors` and `values`.
+    pub fn duals(&mut self, matrix: Value, vectors: Value, values: Value, kept: usize) -> Value {
+        let [vectors, values] = [vectors, values].map(|x| self.part(x, Side::Columns, 0..kept));
+        let ty = Type::new(self.ty(vectors).dtype, &[kept, self.extent(matrix, Side::Rows)]);
+        self.routine(Routine::Duals, &[matrix, vectors, values], ty)
+    }
+
     pub fn adjoint(&mut self, matrix: Value) -> Value {
         let mut factor = Factor { conj: true, ..self.plain(matrix) };
         factor.labels.swap(self.axis(matrix, Side::Rows), self.axis(matrix, Side::Columns));

@@ -144,7 +144,7 @@ impl Truncation {
         self.edit(&|leaf| leaf.p = p)
     }
 
-    /// Also keeps each value that equals a kept one: to within rounding, or `tolerance` times the largest value.
+    /// Also keeps each value that ties with a kept one: to within rounding, or `tolerance` times the largest value.
     pub fn whole_multiplets(self, tolerance: f64) -> Self {
         Self { multiplets: Some(tolerance), ..self }
     }
@@ -165,8 +165,9 @@ impl Truncation {
         let mut kept = self.rule.keeps(values);
         if let Some(tolerance) = self.multiplets {
             let largest = norm(values, f64::INFINITY);
+            let ranked = self.rule.leaves().into_iter().find(|leaf| leaf.order().is_some());
             let are_equal = |a: c128, b: c128| {
-                let gap = (a - b).norm();
+                let gap = ranked.map_or((a - b).norm(), |leaf| (leaf.key.of(a) - leaf.key.of(b)).abs());
                 gap <= tolerance * largest
                     || Resolution::new(largest, epsilon).joins(gap, a.norm().max(b.norm()))
             };
@@ -311,6 +312,10 @@ impl Leaf {
                     0.0 => 0.0,
                     size => (own.weight * (size / unit).powf(self.p)).max(f64::MIN_POSITIVE),
                 };
+                // Of equal values, those of the earlier sector go first.
+                best_first.sort_by(|a, b| {
+                    keys[*b].total_cmp(&keys[*a]).then(values[*b].sector.cmp(&values[*a].sector))
+                });
                 values.len() - within(&mut best_first.iter().rev(), &cost, (allowed / unit).powf(self.p))
             }
             Limit::Space(ref counts) => {

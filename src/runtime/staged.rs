@@ -71,9 +71,9 @@ impl Staged<'_> {
 
     fn keeps(&self, number: usize, values: &Tensor) -> Result<Vec<bool>> {
         let numbers = values.numbers().map_err(|fault| match fault {
-            Error::Argument(_) => {
-                self.notation.needs_fixed_rank(number, "under `jit`, `prepare` and `code_hlo`")
-            }
+            Error::Argument(_) => self
+                .notation
+                .needs_fixed_rank(number, "in a function that is compiled by `jit` or `prepare`, or printed"),
             other => other,
         })?;
         let weighted = Vec::from_iter(numbers.map(|number| Weighted {

@@ -107,7 +107,7 @@ fn every_result_of_a_generic_matrix() {
 }
 
 /// These depend on no basis, so they are smooth where values are equal.
-const INVARIANT: [(&str, Function); 11] = [
+const INVARIANT: [(&str, Function); 13] = [
     ("product", |a| rebuilt(linalg::svd_trunc(a, &Truncation::default())?)),
     ("truncated", |a| rebuilt(linalg::svd_trunc(a, &Truncation::rank(3))?)),
     ("polar", |a| linalg::polar(a).map(|(w, p)| vec![w, p])),
@@ -129,6 +129,16 @@ const INVARIANT: [(&str, Function); 11] = [
     ("vector", |a| {
         let (u, s, v) = tensor!(u[a, k], s[k], v[k, b] := svd(a[a, b]))?;
         Ok(vec![tensor!([i, j] := sum(k; u[i, k] * s[k]^1.5 * v[k, j]))?])
+    }),
+    ("vector, summed last", |a| {
+        let (d, v) = tensor!(d[k], v[a, k] := eigh(conj(a[x, a]) * a[x, b]))?;
+        let w = Tensor::random(a.dtype(), &[4, 4], 7)?;
+        Ok(vec![tensor!(o[k] := conj(v[a, k]) * w[a, b] * v[b, k]; o[k] * exp(-d[k]))?])
+    }),
+    ("vector, in one product", |a| {
+        let ((u, s, v), w) =
+            (tensor!(u[a, k], s[k], v[k, b] := svd(a[a, b]))?, Tensor::random(a.dtype(), a.shape(), 7)?);
+        Ok(vec![tensor!(sum(k; w[a, b] * u[a, k] * s[k] * v[k, b]))?])
     }),
     ("entropy", |a| {
         let s = linalg::svd_vals(a)?;
@@ -156,7 +166,9 @@ fn equal_and_nearly_equal_values() {
     for (dtype, rows) in [(DType::F64, 4), (DType::C128, 4), (DType::C128, 6)] {
         for gap in [0.0, 1e-13, 1e-9, 1e-6] {
             let a = with_spectrum(1, dtype, [rows, 4], &[2.0 + gap, 2.0, 2.0 - gap, 1.0], false);
-            INVARIANT.iter().for_each(|(name, function)| check_derivatives(name, *function, &a, gap < 1e-10));
+            INVARIANT.iter().for_each(|(name, function)| {
+                check_derivatives(name, *function, &a, gap < 1e-10 && !name.starts_with("vector, "))
+            });
         }
     }
     let by_eig: Function = |a| {
@@ -283,6 +295,59 @@ fn where_there_is_no_derivative_the_error_says_why() -> Result<()> {
     assert!(fault(hvp(product, filled(DType::F64, &[3, 3], 1.0), &a, ())).contains("twice"));
     let curvature = |x: &Tensor| hvp(product, x, &a, ())?.2.sum();
     assert!(fault(gradient(curvature, &a, ())).contains("three times"));
+    Ok(())
+}
+
+#[test]
+fn eig_beside_a_jordan_block() -> Result<()> {
+    let dominant: Function = |a| {
+        Ok(vec![
+            tensor!(v[a, k], d[k, l], w[l, b] := eig(a[a, b]; rank = 1); [i, j] := v[i, k] * d[k, l] * w[l, j])?,
+        ])
+    };
+    let a = Tensor::new(array![[2.0, 1.0, 1.0], [0.0, 1.0, 1.0], [0.0, 0.0, 1.0]])?;
+    assert_close(&values(&dominant(&a)?[0].slice(s![0, ..])?), &[2.0, 2.0, 4.0].map(Into::into), 1e-14);
+    let (q, _) = linalg::qr(Tensor::random(DType::C128, &[6, 6], 0)?)?;
+    let nilpotent =
+        Tensor::from_fn(&[6, 6], |i| if i == [0, 0] { 4.0 } else { f64::from(i[1] == i[0] + 1) })?;
+    check_derivatives(
+        "dominant",
+        dominant,
+        &tensor!([i, j] := q[i, k] * nilpotent[k, l] * conj(q[j, l]))?,
+        true,
+    );
+    assert!(fault(tensor!(v[a, k], d[k, l], w[l, b] := eig(a[a, b]))).contains("Jordan block"));
+    assert!(fault(gradient(|a: &Tensor| loss(vec![linalg::eig_vals(a)?]), &a, ())).contains("Jordan block"));
+    Ok(())
+}
+
+#[test]
+fn what_rounding_or_a_kink_would_spoil_is_refused() -> Result<()> {
+    let (ones, graded) = (filled(DType::F64, &[3, 3], 1.0), diag(&[1.0, 1e-9, 2e-9]).to_dense()?);
+    let total = |width: f64| {
+        move |a: &Tensor| {
+            let (d, v, _) = linalg::eigh_trunc(a, &Truncation::default().broadening(width))?;
+            tensor!([i, j] := v[i, k] * exp(d[k, l]) * v[j, l])?.sum()
+        }
+    };
+    assert!(fault(hvp(total(0.0), &graded, &ones, ())).contains("`broadening=5e-6`"));
+    let forward = |a: &Tensor| Ok(pushforward(total(0.0), a, &ones, ())?.1);
+    assert!(fault(pushforward(forward, &graded, &ones, ())).contains("rounding"));
+    let expected = hvp(|a: &Tensor| linalg::expm(a)?.sum(), &graded, &ones, ())?.2;
+    assert_close(&values(&hvp(total(5e-6), &graded, &ones, ())?.2), &values(&expected), 1e-8);
+
+    let lost = |a: &Tensor| tensor!(s[k], e := svd_vals(a[a, b]; rank = 1); e^2);
+    assert!(fault(hvp(lost, &ones, &graded, ())).contains("kink"));
+    let flip = array![[0.0, 1.0], [1.0, 0.0]];
+    let largest = |a: &Tensor| tensor!(d[k] := eigh_vals(a[a, b]; rank = 1))?.sum();
+    assert!(fault(gradient(largest, &flip, ())).contains("magnitudes"));
+    assert_eq!(tensor!(d[k] := eigh_vals(flip[a, b]; rank = 1, multiplets = true))?.shape(), [2]);
+    // Broadening does not hide a block that was lost.
+    let by_hand = |a: &Tensor| {
+        let (d, v) = tensor!(d[k], v[a, k] := eigh(a[a, b]; broadening = 1e-10))?;
+        tensor!(sum(k; flip[i, j] * v[i, k] * Tensor::concatenate(&[&d], 0)?[k] * v[j, k]))
+    };
+    assert!(fault(gradient(by_hand, Tensor::identity(DType::F64, 2)?, ())).contains("one by one"));
     Ok(())
 }
 

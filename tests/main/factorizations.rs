@@ -328,3 +328,10 @@ fn bad_matrices_are_errors_that_name_the_operation() {
         Ok(())
     });
 }
+
+#[test]
+fn expm_far_from_normal() {
+    let (e, found) = (1f64.exp(), linalg::expm(array![[1.0, 1e17], [0.0, 2.0]]).unwrap());
+    let scaled = (found / array![[e, 1e17 * (e * e - e)], [1.0, e * e]]).unwrap();
+    assert_close(&values(&scaled), &[1.0, 1.0, 0.0, 1.0].map(Into::into), 1e-14);
+}

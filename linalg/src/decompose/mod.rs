@@ -49,7 +49,7 @@ pub(crate) fn run<T: Field>(
             if checks && !is_hermitian(a.as_ref(), T::SCALAR.epsilon().powf(0.25)) {
                 return Err("was given a matrix that is not Hermitian; `eig` takes any".into());
             }
-            hermitian(a, wanted)?.store(scale, lifts, results)
+            hermitian(a, wanted)?.store(scale, false, results)
         }
         Kind::Eig => {
             let (a, scale) = a.scaled::<c64>()?;

@@ -10,7 +10,7 @@ use crate::field::Field;
 use crate::matrix::{norm, product};
 use crate::{Check, Kind, Result};
 
-const ADVICE: &str = "`broadening=1e-10` smooths it instead";
+const ADVICE: &str = "`broadening=1e-10` gives that of a smoothed problem instead";
 
 /// The part of a cotangent that may depend on a choice of basis and still pass for rounding.
 fn slack(epsilon: f64) -> f64 {
@@ -28,11 +28,13 @@ pub(super) fn any_basis<T: Field>(basis: MatRef<T>, cotangent: MatRef<T>, epsilo
 impl<T: Field> Decomposition<'_, T> {
     pub fn check(&self, check: Check, adjoint: bool, b: MatRef<T>) -> Result {
         match check {
-            _ if self.width > 0.0 => Ok(()),
+            // Smoothing would hide what is missing here, and not supply it.
             Check::Distinct if self.equal_pairs().next().is_some() => Err(format!(
-                "cannot be taken at equal values, because those are used one by one, or as a dense matrix. Multiply the \
-                 vectors by the diagonal tensor, and truncate with `rank=`; or {ADVICE}"
+                "cannot be taken at equal values, because those are used one by one or as a dense matrix{}. Multiply the \
+ vectors by functions of the diagonal tensor",
+                if self.kind == Kind::Eig { ", or differentiated twice" } else { "" }
             )),
+            _ if self.width > 0.0 => Ok(()),
             Check::Even if adjoint => self.check_even(b.row(0)),
             Check::Gauge if adjoint => self.check_gauge(b),
             _ => Ok(()),
@@ -43,10 +45,12 @@ impl<T: Field> Decomposition<'_, T> {
     /// singular value of 0.
     pub fn check_order(&self, order: u8) -> Result {
         match order {
+            2.. if self.kind == Kind::Svd
+                && (0..self.kept).any(|j| self.is_zero(j) || self.values[j].size() <= self.width) =>
+            {
+                Err("cannot be taken twice where a kept singular value is 0, or below the broadening".into())
+            }
             _ if self.width > 0.0 => Ok(()),
-            2.. if self.kind == Kind::Svd && (0..self.kept).any(|j| self.is_zero(j)) => Err(format!(
-                "cannot be taken twice where a kept singular value is 0. Drop those with `rtol=1e-12`; or {ADVICE}"
-            )),
             2.. if (0..self.kept).any(|j| self.is_cut(j)) => Err(format!(
                 "cannot be taken twice where the truncation cuts through a multiplet. `multiplets=true` keeps it whole; or {ADVICE}"
             )),
@@ -62,9 +66,74 @@ impl<T: Field> Decomposition<'_, T> {
         (self.kept..self.values.len()).any(|i| self.are_equal(i, j))
     }
 
+    /// True if the kept value `j` won its place over one of the same magnitude. Conjugate pairs never part.
+    pub fn is_tied(&self, j: usize) -> bool {
+        let (own, joins) = (self.values[j], |gap: f64| self.resolution.joins(gap, self.values[j].size()));
+        let ties = |other: &T| {
+            joins((own.size() - other.size()).abs())
+                && !joins((own.star() - *other).size())
+                && !joins((own - *other).size())
+        };
+        self.by_magnitude && self.values[self.kept..].iter().any(ties)
+    }
+
+    pub fn check_remainder(&self) -> Result {
+        if self.kept < self.values.len() && self.drops_only_rounding() {
+            return Err("cannot be taken twice through a truncation error of 0, where that has a kink".into());
+        }
+        Ok(())
+    }
+
+    /// Each order divides by a gap once more. Where the result feels a turn of two vectors into each other much less
+    /// than either half of it, that magnifies what rounding has left of the difference.
+    pub fn check_digits(&self, stacked: MatRef<T>) -> Result {
+        let (s, rest) = stacked.split_at_row(self.kept);
+        if rest.nrows() == 0 {
+            return Ok(());
+        }
+        let ([left, right], allowed) = (self.turns(rest)?, self.epsilon.powf(0.25));
+        let is_spoiled = |(i, j): (usize, usize)| {
+            let size =
+                [&left, &right].map(|side| side[(i, j)].size() + side[(j, i)].size()).iter().sum::<f64>();
+            let gain = (self.largest / (self.values[i] - self.values[j]).size()).powi(2);
+            let noise = self.epsilon * size;
+            noise * gain > allowed * (norm(s) * self.largest + norm(rest))
+                && noise * size > allowed * self.felt(&left, &right, i, j).powi(2)
+        };
+        let mut pairs = (0..self.kept).flat_map(|j| (0..j).map(move |i| (i, j)));
+        if pairs.any(|(i, j)| !self.are_equal(i, j) && is_spoiled((i, j))) {
+            let width = 4.0 * self.epsilon.powf(0.375);
+            return Err(format!(
+                "cannot be taken twice, because values lie so close that rounding would spoil it; \
+                     `broadening={width:.0e}` takes them as equal"
+            ));
+        }
+        Ok(())
+    }
+
+    /// How the result changes as column `j` of `U` moves towards column `i`, and likewise for `V†`.
+    fn turns(&self, cotangents: MatRef<T>) -> Result<[Mat<T>; 2]> {
+        let (u_bar, v_bar) = cotangents.split_at_row(self.u.size().0);
+        let left = product(self.u.matrix::<T>(0)?.adjoint(), u_bar);
+        let right = match v_bar.nrows() {
+            0 => Mat::zeros(left.nrows(), self.kept),
+            _ => product(self.v.matrix::<T>(0)?.as_ref(), v_bar),
+        };
+        Ok([left, right])
+    }
+
+    /// How much the result feels the choice of basis between two vectors.
+    fn felt(&self, left: &Mat<T>, right: &Mat<T>, i: usize, j: usize) -> f64 {
+        let turn = |i: usize, j: usize| left[(i, j)] - right[(j, i)].star();
+        match self.kind {
+            Kind::Eig => turn(i, j).size().max(turn(j, i).size()),
+            _ => (turn(i, j) - turn(j, i).star()).size(),
+        }
+    }
+
     pub fn cut_multiplet(&self) -> String {
         format!(
-            "does not exist, because the truncation cuts through a multiplet of equal values, and the result depends on \
+            "does not exist, because the truncation cuts through a multiplet of equal values or magnitudes, and the result depends on \
              which are kept. `multiplets=true` keeps it whole, `rtol=1e-12` drops a multiplet of zeros, and {ADVICE}"
         )
     }
@@ -85,21 +154,22 @@ impl<T: Field> Decomposition<'_, T> {
     /// Below the cotangent of `s` may stand that of `U`, and then that of `V†`.
     fn check_gauge(&self, stacked: MatRef<T>) -> Result {
         let (s, rest) = stacked.split_at_row(self.kept);
-        let (u_bar, v_bar) = rest.split_at_row(rest.nrows().min(self.u.size().0));
+
         let [cut, zeros] =
             [Self::is_cut, Self::is_zero].map(|is| Vec::from_iter((0..self.kept).filter(|j| is(self, *j))));
         let bound = slack(self.epsilon) * (norm(s) * self.largest + norm(rest));
-        if cut.iter().any(|j| s[(*j, *j)].size() * self.largest > bound) {
+        let matters = |j: usize| s[(j, j)].size() * self.largest + norm(rest.subcols(j, 1)) > bound;
+        // Without the dropped left vectors of `eig`, any use of a cut one counts.
+        if cut.iter().any(|j| s[(*j, *j)].size() * self.largest > bound)
+            || (0..self.kept).any(|j| self.is_tied(j) && matters(j))
+            || self.kind == Kind::Eig && rest.nrows() > 0 && !cut.is_empty()
+        {
             return Err(self.cut_multiplet());
         }
         if rest.nrows() == 0 || cut.is_empty() && zeros.is_empty() && self.equal_pairs().next().is_none() {
             return Ok(());
         }
-        // How the result changes as column `j` of `U` moves towards column `i`, and likewise for `V†`.
-        let (u, v) = (self.u.matrix::<T>(0)?, self.v.matrix::<T>(0)?);
-        let left = product(u.adjoint(), u_bar);
-        let right =
-            if v_bar.nrows() > 0 { product(v.as_ref(), v_bar) } else { Mat::zeros(left.nrows(), self.kept) };
+        let [left, right] = self.turns(rest)?;
         let pull = |i: usize, j: usize| {
             (left[(i, j)].size() + right[(i, j)].size()) * self.largest / self.values[j].size()
         };
@@ -109,18 +179,14 @@ impl<T: Field> Decomposition<'_, T> {
         {
             return Err(self.cut_multiplet());
         }
-        let turn = |i: usize, j: usize| left[(i, j)] - right[(j, i)].star();
-        let felt = |(i, j): (usize, usize)| match self.kind {
-            Kind::Eig => turn(i, j).size().max(turn(j, i).size()),
-            _ => (turn(i, j) - turn(j, i).star()).size(),
-        };
-        if self.equal_pairs().any(|pair| felt(pair) > bound) {
+        if self.equal_pairs().any(|(i, j)| self.felt(&left, &right, i, j) > bound) {
             return Err(format!(
                 "does not exist, because the result depends on the basis within a multiplet of equal values; {ADVICE}"
             ));
         }
         // The vectors of a lone zero of a real, square matrix are fixed but for their signs.
-        let are_free = self.kind == Kind::Svd && (!T::IS_REAL || u.nrows() != v.ncols() || zeros.len() > 1);
+        let are_free =
+            self.kind == Kind::Svd && (!T::IS_REAL || self.u.size().0 != self.v.size().1 || zeros.len() > 1);
         let is_steep = |j: &usize| {
             slack(self.epsilon).powi(2) * norm(rest.subcols(*j, 1)) * self.largest / self.values[*j].size()
                 > bound

@@ -42,6 +42,9 @@ pub(crate) fn run<T: Field>(routine: Routine, operands: &[Input], result: &mut O
         Routine::Slope { step: Step::Remainder, setting, .. } => {
             Decomposition::new(setting, operands)?.remainder()?
         }
+        Routine::Slope { step: Step::Smooth, setting, .. } => Decomposition::<T>::new(setting, operands)?
+            .check_remainder()
+            .map(|()| Mat::ones(rows, columns))?,
         Routine::Slope { step, setting, adjoint, order } => {
             let decomposition = Decomposition::new(setting, operands)?;
             decomposition.check_order(order)?;

@@ -4,6 +4,7 @@ use faer::prelude::*;
 
 use super::{Resolution, weighted};
 use crate::array::Input;
+use crate::duals::Rest;
 use crate::field::Field;
 use crate::matrix::{largest, product, scale_columns};
 use crate::{Kind, Result, Setting, Step};
@@ -18,18 +19,32 @@ pub(super) struct Decomposition<'a, T> {
     pub epsilon: f64,
     /// The width of the broadening; 0 if there is none.
     pub width: f64,
-    resolution: Resolution,
+    pub by_magnitude: bool,
+    pub resolution: Resolution,
+    a: &'a Input<'a, 'a>,
     pub u: &'a Input<'a, 'a>,
     pub v: &'a Input<'a, 'a>,
 }
 
 impl<'a, T: Field> Decomposition<'a, T> {
-    pub fn new(Setting { kind, broadening }: Setting, operands: &'a [Input]) -> Result<Self> {
-        let [_, _, kept, _, u, values, v, ..] = operands else { panic!("a step has seven operands") };
+    pub fn new(Setting { kind, broadening, by_magnitude }: Setting, operands: &'a [Input]) -> Result<Self> {
+        let [a, _, kept, _, u, values, v, ..] = operands else { panic!("a step has seven operands") };
         let (epsilon, values) = (values.scalar.epsilon(), values.vector()?);
         let largest = largest(&values);
         let (width, resolution) = (f64::from_bits(broadening) * largest, Resolution::new(largest, epsilon));
-        Ok(Self { kind, values, kept: kept.size().1, largest, epsilon, width, resolution, u, v })
+        Ok(Self {
+            kind,
+            values,
+            kept: kept.size().1,
+            largest,
+            epsilon,
+            width,
+            by_magnitude,
+            resolution,
+            a,
+            u,
+            v,
+        })
     }
 
     pub fn are_equal(&self, i: usize, j: usize) -> bool {
@@ -51,6 +66,7 @@ impl<'a, T: Field> Decomposition<'a, T> {
             Step::Sum => weighted(b, false, |i, j| reciprocal(s[j] + s[i], self.width_at_zero(i.min(j)))),
             Step::Block => weighted(b, false, |i, j| T::of(self.are_equal(i, j).into())),
             Step::Outside if self.kind == Kind::Svd => self.outside_svd(b.as_ref())?,
+            Step::Outside if self.kind == Kind::Eig => self.outside_eig(b.as_ref(), adjoint)?,
             Step::Outside => {
                 let (u, v) = self.dropped()?;
                 let gap = |i: usize, j: usize| self.across_the_cut(self.kept + i, j);
@@ -61,20 +77,44 @@ impl<'a, T: Field> Decomposition<'a, T> {
                 }
             }
             Step::Guard(check) => self.check(check, adjoint, b.as_ref()).map(|()| b)?,
-            Step::Remainder => unreachable!("it is not linear"),
+            Step::Resolved => self.check_digits(b.as_ref()).map(|()| Mat::ones(b.nrows(), b.ncols()))?,
+            Step::Remainder | Step::Smooth => unreachable!("it takes no `B`"),
         })
     }
 
     pub fn remainder(&self) -> Result<Mat<T>> {
         let (mut u, v) = self.dropped()?;
-        if self.width == 0.0 && (0..self.kept).any(|j| self.is_cut(j) && !self.is_zero(j)) {
+        if self.width == 0.0
+            && (0..self.kept).any(|j| (self.is_cut(j) || self.is_tied(j)) && !self.is_zero(j))
+        {
             return Err(self.cut_multiplet());
         }
         // The norm of what is only rounding has the slope 0, as that of 0 does.
-        let is_rounding = (self.kept..self.values.len())
-            .all(|i| self.values[i].size() <= 16.0 * self.epsilon * self.largest);
+        let is_rounding = self.drops_only_rounding();
         scale_columns(u.as_mut(), |j| if is_rounding { T::of(0.0) } else { self.values[self.kept + j] });
         Ok(product(u.as_ref(), v.as_ref()))
+    }
+
+    pub fn drops_only_rounding(&self) -> bool {
+        self.values[self.kept..].iter().all(|value| value.size() <= 16.0 * self.epsilon * self.largest)
+    }
+
+    /// The dropped vectors need not be a basis, so this goes without them.
+    fn outside_eig(&self, b: MatRef<T>, adjoint: bool) -> Result<Mat<T>> {
+        let ((a, scale), v) = (self.a.scaled::<c64>()?, self.v.matrix::<c64>(0)?);
+        let u = self.u.matrix::<c64>(0)?.get(.., ..self.kept).to_owned();
+        let (rest, mut b) = (Rest::new(a.as_ref(), u.clone(), self.epsilon)?, b.map(|x| x.wide()));
+        // Off the real axis by the width, the resolvent stays finite at a cut.
+        let shift = |j: usize| c64::new(0.0, if self.is_cut(j) { self.width } else { 0.0 });
+        let values = Vec::from_iter((0..self.kept).map(|j| (self.values[j].wide() + shift(j)) / scale));
+        if adjoint {
+            b -= product(v.adjoint(), product(u.adjoint(), b.as_ref()).as_ref());
+        }
+        let mut z = rest.solve(&values, b, adjoint);
+        if !adjoint {
+            z -= product(u.as_ref(), product(v.as_ref(), z.as_ref()).as_ref());
+        }
+        Ok(z.map(|x| T::narrow(x / scale)))
     }
 
     /// The columns of `U` and the rows of `V` that were not kept.

@@ -10,6 +10,9 @@ use crate::diff::jvp::Jvp;
 use crate::ir::{Decomposed, Factor, Function, Mark, Node, Op, Piece, Value};
 use crate::types::{Dims, row_major};
 
+/// Through how many products a block looks for its bond.
+const DEEPEST: usize = 8;
+
 /// An axis of a value, or a part of one that a reshape has merged.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Bond {
@@ -93,7 +96,13 @@ impl Jvp<'_> {
         match op {
             Op::Contract([a, b]) => {
                 let (x, s) = if self.spectra.values.contains_key(&a.value) { (b, a) } else { (a, b) };
-                let turned = self.turned(x, s, rank)?;
+                let turned = match self.turned(x, s, rank) {
+                    Some(turned) => turned,
+                    None => self.turned_inside(x, s, 0)?.map(|x| {
+                        let x = self.builder().reduce(x, &Dims::from_iter(0..rank));
+                        self.builder().sum(vec![x.into()])
+                    }),
+                };
                 let moved = self.tangent(x.value).map(|value| [Factor { value, ..x.clone() }, s.clone()]);
                 let moved = moved.map(|factors| self.builder().contract(factors, &Dims::from_iter(0..rank)));
                 Some(signed_sum(self.builder(), &[(1, moved), (1, turned)]))
@@ -113,6 +122,26 @@ impl Jvp<'_> {
             }
             _ => None,
         }
+    }
+
+    /// As [`Jvp::turned`], where two bonds have already met along the label of `s`. The block goes between them.
+    fn turned_inside(&mut self, x: &Factor, s: &Factor, depth: usize) -> Option<Option<Factor>> {
+        self.spectra.values.get(&s.value).filter(|_| depth < DEEPEST)?;
+        let (axis, rank) = (x.labels.iter().position(|label| *label == s.labels[0])?, x.labels.len());
+        let (own, s) = (
+            Factor { conj: x.conj, ..Factor::plain(x.value, rank) },
+            Factor { labels: Dims::from_elem(axis, 1), ..*s },
+        );
+        let relabelled = |value| Factor { value, labels: x.labels.clone(), conj: false };
+        if let Some(turned) = self.turned(&own, &s, rank) {
+            return (depth > 0).then(|| turned.map(relabelled));
+        }
+        let Op::Contract(factors) = &self.builder().node(x.value).op else { return None };
+        let [p, q] = factors.each_ref().map(|factor| factor.through(&own));
+        let (turned, other) = [(&p, &q), (&q, &p)]
+            .into_iter()
+            .find_map(|(one, other)| Some((self.turned_inside(one, &s, depth + 1)?, other)))?;
+        Some(turned.map(|turned| relabelled(self.builder().contract([turned, other.clone()], &own.labels))))
     }
 
     /// The vector that `factor` repeats, with the label along which it lies.

@@ -135,12 +135,11 @@ impl Jvp<'_> {
     fn eig_error(&mut self, error: Value, decomposed: Decomposed, da: Value) -> Option<Value> {
         let (b, kept) = (self.builder(), decomposed.kept);
         let size = b.extent(decomposed.whole[1], Side::Columns);
-        let mut sides = [Side::Columns, Side::Columns, Side::Rows].into_iter();
-        let whole = decomposed.whole.map(|factor| {
-            let side = sides.next().expect("there are three");
-            let parts = [kept..size, 0..kept].map(|range| b.part(factor, side, range));
-            b.join(&parts, side)
+        let [u, s] = [decomposed.whole[0], decomposed.whole[1]].map(|factor| {
+            let parts = [kept..size, 0..kept].map(|range| b.part(factor, Side::Columns, range));
+            b.join(&parts, Side::Columns)
         });
+        let whole = [u, s, b.duals(decomposed.matrix, u, s, size - kept)];
         let rest = Decomposed { whole, kept: size - kept, ..decomposed };
         let (values, [_, block, _]) = (rest.piece(b, Piece::Values), rest.tangents(b, da, false));
         let tangent = b.diagonal(block);
@@ -183,7 +182,13 @@ impl Jvp<'_> {
             Some(b.routine_on(routine, &[&operands[..7], &[right?]].concat()))
         };
         match step {
+            Step::Guard(Check::Gauge) if adjoint && da.is_some() => {
+                let ones =
+                    b.routine_on(Routine::Slope { step: Step::Resolved, setting, adjoint, order }, operands);
+                Some(b.multiply(db?, ones))
+            }
             Step::Guard(_) => db,
+            Step::Resolved | Step::Smooth => None,
             Step::Block => again(b, db),
             Step::Gap | Step::Sum => {
                 let [after, before] = [product(b, Some(value), ds), product(b, ds, Some(value))];
@@ -196,7 +201,9 @@ impl Jvp<'_> {
                 let [us, sv, uds] =
                     [(u, Some(diagonal)), (diagonal, Some(v)), (u, ds)].map(|(x, y)| product(b, Some(x), y));
                 let [x, y, z] = [(du, sv), (uds, Some(v)), (us, dv)].map(|(x, y)| product(b, x, y));
-                signed_sum(b, &[(1, da), (-1, x), (-1, y), (-1, z)])
+                let smooth = Routine::Slope { step: Step::Smooth, setting, adjoint, order };
+                let ones = b.routine(smooth, operands, b.ty(value).clone());
+                signed_sum(b, &[(1, da), (-1, x), (-1, y), (-1, z)]).map(|tangent| b.multiply(tangent, ones))
             }
             Step::Outside => {
                 // For each side: the matrix that acts, the kept vectors, and their duals, each with its tangent.

@@ -18,7 +18,7 @@ use self::bonds::Bond;
 pub(super) use self::routines::transposed;
 use super::jvp::Jvp;
 use crate::Result;
-use crate::ir::{Builder, Decomposed, Factor, Function, Linalg, Op, Value};
+use crate::ir::{Builder, Decomposed, Factor, Linalg, Op, Value};
 use crate::trace::Recording;
 use crate::types::{DType, Kind, Number, Type};
 
@@ -99,10 +99,8 @@ impl Recording {
         let seeds = Vec::from_iter(y.iter().map(noise));
         let (pulled, builder) = (self.pull_back(x, y, &seeds)?, &mut self.builder);
         let size = |cotangent: Value| {
-            let largest =
-                builder.push(Op::Largest(cotangent), Type::new(builder.ty(cotangent).dtype.real(), &[]));
-            let sign = builder.map(Function::Sign, &[largest]);
-            (Number::ZERO, builder.convert(sign, DType::F64))
+            let sum = builder.reduce(builder.plain(cotangent), &[]).value;
+            (Number::ZERO, builder.convert(sum, DType::F64))
         };
         // Adding this zero keeps the guards from being dropped as unused.
         let sizes = Vec::from_iter(pulled.into_iter().map(size));

@@ -13,7 +13,11 @@ impl Jvp<'_> {
         let (routine, operands) = (linalg.routine, &linalg.operands[..]);
         let (first, last) = (self.tangent(operands[0]), self.tangent(operands[operands.len() - 1]));
         match routine {
-            Routine::Decompose { .. } | Routine::Pivots | Routine::Upper | Routine::Noise => None,
+            Routine::Decompose { .. }
+            | Routine::Duals
+            | Routine::Pivots
+            | Routine::Upper
+            | Routine::Noise => None,
             Routine::Slope { .. } => self.slope(value, linalg),
             Routine::Divided { adjoint } => self.divided(adjoint, operands),
             Routine::AnyBasis { .. } | Routine::Finite => last,
