@@ -3,6 +3,7 @@
 // `tensor!` names this crate by its path, also when it is used in here.
 extern crate self as tensorhlo;
 
+mod cache;
 mod cpu;
 mod diff;
 mod error;
@@ -10,6 +11,7 @@ mod files;
 mod front;
 mod hlo;
 mod ir;
+mod krylov;
 pub mod linalg;
 mod npy;
 mod ops;
@@ -18,6 +20,8 @@ mod pjrt;
 mod runtime;
 mod simplify;
 mod slicing;
+mod sparse;
+pub mod symmetry;
 mod tensor;
 mod trace;
 mod types;
@@ -31,6 +35,7 @@ pub use error::{Error, Result};
 pub use front::{Notation, Options};
 pub use hlo::{Module, Target};
 pub use ir::{Cost, Program, Step};
+pub use krylov::{Eigenpairs, Krylov};
 pub use ndarray;
 pub use npy::{NumpyFile, write_npz};
 pub use ops::{Labelled, SliceMut, einsum, ncon, tensoradd, tensorcontract, tensortrace};

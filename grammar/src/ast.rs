@@ -13,6 +13,9 @@ pub type LabelId = usize;
 /// The name of a result that the program does not name.
 pub const UNNAMED: &str = "result";
 
+/// The name of the crossing tensor.
+pub const CROSSING: &str = "τ";
+
 /// Statements that run in order.
 #[derive(Clone, Debug)]
 pub struct Program {
@@ -41,10 +44,26 @@ pub struct Statement {
     pub assign: Assign,
     /// The right side.
     pub value: Expr,
+    /// The same with its crossings, if it has any. In `value`, the two ends of each line through one share a label.
+    pub crossed: Option<Expr>,
+    /// Which macro stands before it.
+    pub mode: Mode,
     /// The labels after `order=`, to be summed one after the other.
     pub order: Option<Vec<Label>>,
     /// The text of each [`LabelId`].
     pub label_names: IndexSet<String>,
+}
+
+/// How the legs of symmetric tensors may move.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Freely.
+    #[default]
+    Tensor,
+    /// `@planar`: they cross only at a `τ`.
+    Planar,
+    /// `@plansor`: freely for bosons, and else as in `@planar`.
+    Plansor,
 }
 
 /// The ways to write a target.
@@ -85,6 +104,8 @@ pub struct Indices {
     pub labels: Vec<Label>,
     /// How many labels stand before the `;`, if there is one.
     pub split: Option<usize>,
+    /// They were written for the adjoint, so `split` has decided which label is on which axis.
+    pub is_adjoint: bool,
     /// Brackets included.
     pub span: Span,
 }

@@ -4,10 +4,13 @@ use crate::Diagnostic;
 use crate::ast::*;
 
 /// Replaces each crossing by giving the two ends of each of its lines one label.
-pub(crate) fn remove(statement: &mut Statement) -> Result<(), Diagnostic> {
+/// True if there was any.
+pub(crate) fn remove(statement: &mut Statement) -> Result<bool, Diagnostic> {
+    let mut has_any = false;
     let open = statement.indices.as_ref().map_or(0, |indices| indices.labels.len());
     for term in statement.value.terms_mut() {
         while let Some(crossing) = take_crossing(term) {
+            has_any = true;
             let mut ends: Vec<LabelId> = crossing.labels.iter().map(|label| label.id).collect();
             if ends.len() != 4 {
                 return Err(Diagnostic::new("the crossing `τ` has four labels").at(&crossing.span));
@@ -27,13 +30,13 @@ pub(crate) fn remove(statement: &mut Statement) -> Result<(), Diagnostic> {
             }
         }
     }
-    Ok(())
+    Ok(has_any)
 }
 
 /// Puts 1 in the place of the first crossing of a term.
 fn take_crossing(expr: &mut Expr) -> Option<Indices> {
     match &expr.kind {
-        ExprKind::Tensor(name, indices) if name.text == "τ" => {
+        ExprKind::Tensor(name, indices) if name.text == CROSSING => {
             let indices = indices.clone();
             expr.kind = ExprKind::Literal(Literal::Integer(1));
             Some(indices)

@@ -83,16 +83,27 @@ impl Einsum {
             let span = self.inputs[i].span.clone();
             let name = Name { text: operand.to_string(), span: span.clone() };
             factors.push(Expr::new(
-                ExprKind::Tensor(name, Indices { labels, split: None, span: span.clone() }),
+                ExprKind::Tensor(
+                    name,
+                    Indices { labels, split: None, is_adjoint: false, span: span.clone() },
+                ),
                 span,
             ));
         }
         let mut value = Expr::new(ExprKind::Product(factors), self.span.clone());
         labels::narrow(&mut value, &|id| id < left.len());
         let target = Name { text: UNNAMED.into(), span: output.span.clone() };
-        let indices = Some(Indices { labels: left, split: None, span: output.span });
-        let statement =
-            Statement { target, indices, assign: Assign::Define, value, order: None, label_names };
+        let indices = Some(Indices { labels: left, split: None, is_adjoint: false, span: output.span });
+        let statement = Statement {
+            target,
+            indices,
+            assign: Assign::Define,
+            value,
+            crossed: None,
+            mode: Mode::Tensor,
+            order: None,
+            label_names,
+        };
         Ok(Program { items: vec![Item::Statement(statement)], returns: Vec::new() })
     }
 

@@ -33,6 +33,8 @@ pub struct Target {
     pub part: Part,
     /// For each of its axes as the part has them, the place where that was written.
     pub places: Vec<usize>,
+    /// How many of its labels stand before the `;`, if there is one.
+    pub split: Option<usize>,
 }
 
 /// A result of a factorization. The *bond* is the new label.
@@ -199,7 +201,13 @@ impl Written<'_> {
             {
                 places.reverse();
             }
-            Ok(Target { name: self.targets[number].0.clone(), part: *part, places })
+            let (name, indices) = &self.targets[number];
+            Ok(Target {
+                name: name.clone(),
+                part: *part,
+                places,
+                split: indices.as_ref().and_then(|own| own.split),
+            })
         };
         let targets = parts.iter().enumerate().map(target).collect::<Result<_>>()?;
         let labels =

@@ -51,6 +51,10 @@ impl Scalar {
         if matches!(self, Self::F32 | Self::C64) { f32::EPSILON.into() } else { f64::EPSILON }
     }
 
+    pub(crate) fn size(self) -> usize {
+        with_scalar!(self, S => size_of::<S>())
+    }
+
     pub(crate) fn is_real(self) -> bool {
         matches!(self, Self::F32 | Self::F64)
     }

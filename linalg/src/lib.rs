@@ -3,6 +3,7 @@
 //! This is a crate of its own so that faer is compiled once, beside the compiler and not inside it.
 
 mod array;
+mod blocks;
 mod complement;
 mod decompose;
 mod derivative;
@@ -19,6 +20,7 @@ mod sqrt;
 use faer::{c32, c64};
 
 pub use array::{Array, Scalar};
+pub use blocks::run_blocks;
 pub use derivative::Resolution;
 pub use routine::{Check, Kind, Order, Routine, Setting, Step};
 

@@ -17,6 +17,7 @@ use proc_macro::TokenStream;
 /// | `tensor!(c[i, j] += alpha * a[j, i])`, also `=` and `-=` | `Result<()>`; `c` is written |
 /// | `tensor! { t[i] := …; e = …; return t, e }` | `Result<(Tensor, Tensor)>`; the block is one program |
 /// | `tensor!(u[a, k], s[k, l], v[l, b] := svd(x[a, b]; rank = n))` | `Result<(Tensor, Tensor, Tensor)>` |
+/// | `tensor!(@planar [a; b] := x[a c; d] * y[d; b c])` | for symmetric tensors whose legs do not cross, or only at a `τ` |
 /// | `tensor!("[s', s] := U'[s'; k] * A₁[k; s]", "A₁" = &a1)` | the same, for text that Rust cannot take as tokens |
 ///
 /// Whatever stands before a pair of label brackets is a Rust expression: `env.left[n + 1][i, k]`,

@@ -72,6 +72,13 @@ impl Transcript {
                 rest = &rest[3..];
                 continue;
             }
+            if let [sign, TokenTree::Ident(word), after @ ..] = rest
+                && is_punct(sign, '@')
+            {
+                self.push(&format!("@{word} "), word.span());
+                rest = after;
+                continue;
+            }
             let (len, after) = (operand_len(rest), self.text.trim_end().chars().next_back());
             if let [TokenTree::Ident(method), TokenTree::Group(inner)] = &rest[..len]
                 && self.follows_targets(Method::named(&method.to_string()).is_some())

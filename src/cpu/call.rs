@@ -1,12 +1,13 @@
 //! What a kernel is asked to do: a nest of loops over strided arrays.
 
-use crate::ir::Function;
+use std::sync::Arc;
+
+pub(crate) use crate::ir::{Axis, LHS, OUT, RHS, simplify};
+use crate::ir::{Function, Table};
 use crate::types::{Number, c128};
 
-/// Positions in [`Axis::strides`] and [`Call::offsets`].
-pub(crate) const OUT: usize = 0;
-pub(crate) const LHS: usize = 1;
-pub(crate) const RHS: usize = 2;
+/// By the number of operands.
+const BLOCK_TARGETS: [&str; 2] = ["tensorhlo.block_transform", "tensorhlo.block_matmul"];
 
 /// `out[…] = α · operation(lhs[…], rhs[…])`, summed over the axes along which `out` does not move.
 ///
@@ -24,6 +25,8 @@ pub(crate) struct Call {
     /// Add to `out`, instead of replacing it.
     pub accumulate: bool,
     pub shift: Option<Shift>,
+    /// The patches of a block operation. They stand for the loops, and `axes` then only span the result.
+    pub table: Option<Arc<Table>>,
 }
 
 /// An offset that is known only at run time: `stride` times an `i64` below `count`.
@@ -53,34 +56,6 @@ pub(crate) enum Scaling {
     Plain,
     /// A scale of 0 gives 0 whatever the operands hold.
     StrongZero,
-}
-
-/// One loop. A stride of 0 means that the buffer does not have this axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Axis {
-    pub extent: usize,
-    pub strides: [usize; 3],
-}
-
-impl Axis {
-    pub const SINGLE: Self = Self { extent: 1, strides: [0; 3] };
-}
-
-/// The same loops with as few axes as possible, innermost first. None may be empty.
-pub(crate) fn simplify(axes: &[Axis]) -> Vec<Axis> {
-    let mut rest: Vec<Axis> = axes.iter().copied().filter(|axis| axis.extent != 1).collect();
-    rest.sort_by_key(|axis| axis.strides);
-    let mut merged = Vec::<Axis>::new();
-    for axis in rest {
-        match merged
-            .iter_mut()
-            .find(|inner| inner.strides.map(|stride| stride * inner.extent) == axis.strides)
-        {
-            Some(inner) => inner.extent *= axis.extent,
-            None => merged.push(axis),
-        }
-    }
-    merged
 }
 
 impl Operation {
@@ -119,6 +94,7 @@ impl Call {
             scaling,
             accumulate: false,
             shift: None,
+            table: None,
         }
     }
 
@@ -136,11 +112,15 @@ impl Call {
 
     /// The name of every custom call.
     pub fn targets() -> impl Iterator<Item = String> {
-        Operation::all().map(Operation::target)
+        Operation::all().map(Operation::target).chain(BLOCK_TARGETS.map(String::from))
     }
 
     pub fn target(&self) -> String {
-        self.operation.target()
+        if self.table.is_some() {
+            BLOCK_TARGETS[self.operation.arity() - 1].into()
+        } else {
+            self.operation.target()
+        }
     }
 
     /// The attributes of the custom call. Those that are all zero are left out.
@@ -159,6 +139,7 @@ impl Call {
                 if self.coefficient.is(1) { Vec::new() } else { self.coefficient.to_bits().into() },
             ),
             ("scaling", vec![self.scaling as i64]),
+            ("patches", self.table.as_ref().map(|table| table.encode()).unwrap_or_default()),
             ("accumulate", vec![self.accumulate.into()]),
             (
                 "shift",
@@ -166,7 +147,8 @@ impl Call {
             ),
         ];
         attributes.retain(|(name, values)| {
-            values.iter().any(|value| *value != 0) || (*name == "coefficient" && !values.is_empty())
+            values.iter().any(|value| *value != 0)
+                || (matches!(*name, "extents" | "coefficient") && !values.is_empty())
         });
         attributes.push((
             "operation",
@@ -197,6 +179,11 @@ impl Call {
             },
             scaling: *[Scaling::None, Scaling::Plain, Scaling::StrongZero].get(get("scaling", 0))?,
             accumulate: get("accumulate", 0) != 0,
+            table: if list("patches").is_empty() {
+                None
+            } else {
+                Some(Arc::new(Table::decode(list("patches"))?))
+            },
             shift: (get("shift", 2) != 0).then(|| Shift {
                 buffer: get("shift", 0).min(RHS),
                 stride: get("shift", 1),

@@ -2,14 +2,13 @@
 
 #![allow(unsafe_code)]
 
-use std::num::NonZeroUsize;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::Arc;
 
-use lru::LruCache;
 use tensorhlo_linalg::Routine;
 
 use super::call::Call;
 use super::kernels::{Context, Kernel, guarded, run_routine};
+use crate::cache::Cache;
 use crate::pjrt::RawBuffer;
 use crate::types::DType;
 
@@ -17,8 +16,7 @@ use crate::types::DType;
 type Signature = (Call, Vec<(DType, usize)>);
 
 /// The kernels that were used last, so that a loop searches for their boxes only once.
-static KERNELS: LazyLock<Mutex<LruCache<Signature, Arc<Kernel>>>> =
-    LazyLock::new(|| Mutex::new(LruCache::sparse(NonZeroUsize::new(1024).unwrap())));
+static KERNELS: Cache<Kernel, Signature> = Cache::new();
 
 pub(crate) fn run_call(
     attributes: &[(&str, &[i64])],
@@ -27,12 +25,25 @@ pub(crate) fn run_call(
 ) -> Result<(), String> {
     guarded(|| {
         let unknown = "a custom call has unknown attributes or results";
-        if let [("routine", words)] = attributes {
+        let list = |name: &str| attributes.iter().find(|(key, _)| *key == name).map(|(_, words)| *words);
+        if let Some(words) = list("routine") {
             let types = Vec::from_iter(reads.iter().chain(writes).map(|buffer| buffer.ty.clone()));
             let data = Vec::from_iter(reads.iter().chain(writes).map(|buffer| buffer.data));
+            let blocks = list("shapes").map(|words| {
+                let shapes = Vec::from_iter(
+                    words.as_chunks().0.iter().map(|shape: &[i64; 2]| shape.map(|extent| extent as usize)),
+                );
+                let count = shapes.len() / types.len();
+                Vec::from_iter((0..types.len()).map(|k| shapes[k * count..][..count].to_vec()))
+            });
             // SAFETY: XLA lends buffers of these types, and no other aliases a result.
             return unsafe {
-                run_routine(Routine::decode(words).ok_or(unknown)?, &types, &data, reads.len())
+                run_routine(
+                    (Routine::decode(words).ok_or(unknown)?, blocks.as_deref()),
+                    &types,
+                    &data,
+                    reads.len(),
+                )
             };
         }
         let (Some(call), [write]) = (Call::decode(attributes), writes) else { return Err(unknown.into()) };
@@ -49,13 +60,11 @@ pub(crate) fn run_call(
 }
 
 fn prepared(signature: Signature) -> Result<Arc<Kernel>, String> {
-    let kernels = || KERNELS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(known) = kernels().get(&signature) {
-        return Ok(known.clone());
+    if let Some(known) = KERNELS.get(&signature) {
+        return Ok(known);
     }
     let (call, rooms) = &signature;
-    let kernel =
-        Arc::new(Kernel::new(call, &rooms[..rooms.len() - 1], rooms[rooms.len() - 1], Context::FREE)?);
-    kernels().put(signature, kernel.clone());
-    Ok(kernel)
+    let kernel = Kernel::new(call, &rooms[..rooms.len() - 1], rooms[rooms.len() - 1], Context::FREE)?;
+    let bytes = call.table.as_ref().map_or(0, |table| 2 * table.bytes());
+    Ok(KERNELS.put(signature, kernel, bytes))
 }

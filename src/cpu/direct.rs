@@ -9,6 +9,7 @@ use super::chain::{self, Stage};
 use super::kernels::{self, Kernel, Team};
 use super::memory::{self, Buffer};
 use super::plan::{Plan, Slot, Source, Step};
+use crate::ir::Shapes;
 use crate::types::{Type, c128};
 use crate::{Error, Result};
 
@@ -36,7 +37,7 @@ enum Code {
     Call(Kernel),
     Repeat { body: Direct, count: usize, fixed: usize },
     Chain(chain::Prepared),
-    Linalg { routine: Routine, types: Vec<Type>, reads: usize },
+    Linalg { routine: Routine, blocks: Option<Shapes>, types: Vec<Type>, reads: usize },
 }
 
 /// A byte offset into the scratch memory, or else an index.
@@ -166,9 +167,9 @@ impl Direct {
                             address(scratch),
                         );
                     }
-                    Code::Linalg { routine, types, reads } => {
+                    Code::Linalg { routine, blocks, types, reads } => {
                         kernels::run_routine(
-                            *routine,
+                            (*routine, blocks.as_deref()),
                             types,
                             &Vec::from_iter(places.iter().map(&mut address)),
                             *reads,
@@ -206,9 +207,12 @@ impl Code {
             Stage::Step(Step::Repeat { body, count, operands, .. }) => {
                 Ok(Self::Repeat { body: Direct::new(body)?, count: *count, fixed: operands.len() })
             }
-            Stage::Step(Step::Linalg { routine, types, reads, .. }) => {
-                Ok(Self::Linalg { routine: *routine, types: types.clone(), reads: reads.len() })
-            }
+            Stage::Step(Step::Linalg { routine, blocks, types, reads, .. }) => Ok(Self::Linalg {
+                routine: *routine,
+                blocks: blocks.clone(),
+                types: types.clone(),
+                reads: reads.len(),
+            }),
             Stage::Chain(chain) => {
                 chain::Prepared::new(chain, plan).map(Self::Chain).map_err(Error::Execution)
             }

@@ -8,8 +8,9 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 use std::path::Path;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 
+use crate::cache::lock;
 use crate::{Error, Result, error};
 
 /// A cache line, and what PJRT needs in order to borrow memory without a copy.
@@ -50,7 +51,7 @@ impl Buffer {
 }
 
 fn pool() -> MutexGuard<'static, VecDeque<Vec<u8>>> {
-    POOL.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&POOL)
 }
 
 #[inline]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::ir::{Builder, Factor, Mark, Node, Op, Term, Value, Window};
+use crate::ir::{Axis, Builder, Factor, Mark, Node, Op, Term, Value, Window};
 use crate::types::{Dims, Type};
 
 /// What `outputs` are if each of `inputs` is replaced by a stack of `count` values.
@@ -87,6 +87,24 @@ impl Batch<'_> {
             Op::Contract(_) | Op::Trace(_) => {
                 op.factors_mut().into_iter().for_each(|factor| *factor = self.factor(factor));
                 return self.builder.labelled(op, &open);
+            }
+            Op::Blocks(blocks) => {
+                let step = |k: usize| {
+                    blocks
+                        .operands
+                        .get(k)
+                        .filter(|(x, _)| self.stacks.contains_key(x))
+                        .map_or(0, |(x, _)| self.builder.ty(*x).len())
+                };
+                let batch =
+                    Axis { extent: self.count, strides: [ty.shape[1..].iter().product(), step(0), step(1)] };
+                let operands =
+                    Vec::from_iter(blocks.operands.iter().map(|(x, conj)| (self.current(*x), *conj)));
+                return self.builder.blocks(
+                    blocks.table.mapped(|_, _, axes| axes.push(batch)),
+                    &operands,
+                    &ty.shape,
+                );
             }
             Op::Marked(Mark::After, operands) => return self.stack(operands[0]),
             // A user's rule does not know the new axis. Its output was made by the function that it belongs to.

@@ -102,6 +102,15 @@ impl<'a> Jvp<'a> {
                 let parts = pairs.map(|pair| pair.map(|pair| builder.push(Op::Contract(pair), ty.clone())));
                 total(builder, parts)
             }
+            Op::Blocks(blocks) => {
+                let parts = [0, 1].map(|k| {
+                    let mut moved = blocks.clone();
+                    let operand = &mut moved.operands.get_mut(k)?.0;
+                    *operand = *tangents.get(operand)?;
+                    Some(builder.push(Op::Blocks(moved), ty.clone()))
+                });
+                total(builder, parts)
+            }
             Op::Map(function, operands) => {
                 let [x, y] = [operands[0], operands[operands.len() - 1]];
                 map(builder, *function, [x, y], value, [x, y].map(|operand| tangents.get(&operand).copied()))
@@ -111,6 +120,7 @@ impl<'a> Jvp<'a> {
             Op::Result(..) => None,
             _ if let Some((decomposed, piece)) = Decomposed::of(op) => self.piece(value, decomposed, piece),
             Op::Marked(Mark::Stop, _) => None,
+            Op::Marked(Mark::Instead, operands) => self.tangent(operands[1]),
             Op::Marked(Mark::Custom { .. }, operands) => {
                 let call = Custom::of(op);
                 let k = call.outputs.iter().position(|output| *output == operands[0]).unwrap_or_default();

@@ -49,20 +49,26 @@ pub fn with_pullback<F: Function<S, Inputs: 'static, Output: 'static>, S>(
     let (x_roles, x_lengths) = (inputs.roles(), inputs.lengths.clone());
     let (y_roles, y_lengths) = (outputs.roles(), outputs.lengths.clone());
     let in_roles = |stored: Vec<Tensor>, roles: &[Role]| {
-        Vec::from_iter(stored.into_iter().zip(roles).map(|(x, role)| x.in_role(*role)))
+        Vec::from_iter(stored.into_iter().zip(roles).map(|(x, role)| x.in_role(role)))
     };
     let rule = Rule(Box::new(move |[x, y, cotangents]| {
         let pulled = pullback(
             &Parts::build(in_roles(x, &x_roles), &x_lengths),
             &Parts::build(in_roles(y, &y_roles), &y_lengths),
-            &Parts::build(in_roles(cotangents, &y_roles), &y_lengths),
+            &Parts::build(
+                in_roles(cotangents, &y_roles)
+                    .iter()
+                    .map(|y| y.weighted(-1.0))
+                    .collect::<Result<Vec<_>>>()?,
+                &y_lengths,
+            ),
         )?;
-        let roles = x_roles.iter().copied().chain(std::iter::repeat(Role::Dense));
+        let roles = x_roles.iter().chain(std::iter::repeat(&Role::Dense));
         Flat::of::<F::Inputs>(&pulled)?
             .leaves
             .iter()
             .zip(roles)
-            .map(|(leaf, role)| leaf.to_tensor()?.stored_as(role))
+            .map(|(leaf, role)| leaf.to_tensor()?.weighted(1.0)?.stored_as(role))
             .collect()
     }));
     let all =
@@ -125,7 +131,7 @@ impl Custom {
         let outputs: Vec<Value> = self.outputs.iter().map(marked).collect();
         let pulled = Trace::with(recording, |trace| {
             let tensors = |values: &[Value]| {
-                values.iter().map(|value| trace.tensor(*value, Role::Dense)).collect::<Result<Vec<_>>>()
+                values.iter().map(|value| trace.tensor(*value, &Role::Dense)).collect::<Result<Vec<_>>>()
             };
             let pulled = rule([tensors(&self.inputs)?, tensors(&outputs)?, tensors(cotangents)?])?;
             pulled.iter().map(|tensor| trace.value(&tensor.as_operand()?)).collect::<Result<Vec<_>>>()

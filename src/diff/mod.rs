@@ -26,7 +26,7 @@ use self::jvp::Jvp;
 use crate::Result;
 use crate::ir::Value;
 use crate::trace::Recording;
-use crate::types::Number;
+use crate::types::{Number, Role};
 
 impl Recording {
     /// The tangents of `y`, given those of `x`.
@@ -47,6 +47,22 @@ impl Recording {
             .collect();
         let results = transpose::run(self, &unknowns, &seeds, &links)?;
         Ok(self.or_zeros(results, x))
+    }
+
+    /// What `pull` gives for `cotangents`, where those of `y` and of `x` are in the inner products of these roles. For a
+    /// symmetric tensor, that counts each block with its sector's dimension.
+    fn in_roles(
+        &mut self,
+        [x, y]: [&[Role]; 2],
+        cotangents: &[Value],
+        pull: impl FnOnce(&mut Self, &[Value]) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
+        let plain = self.weighted(cotangents, y, 1.0);
+        pull(self, &plain).map(|pulled| self.weighted(&pulled, x, -1.0))
+    }
+
+    fn weighted(&mut self, values: &[Value], roles: &[Role], power: f64) -> Vec<Value> {
+        values.iter().zip(roles).map(|(value, role)| self.builder.weighted(*value, role, power)).collect()
     }
 
     /// New inputs of the same types.

@@ -61,7 +61,7 @@ impl Outcome<'_> {
 
     fn like<T: Tree>(&mut self, side: &Side) -> T {
         Parts::build(
-            side.roles.iter().zip(&mut self.tensors).map(|(role, stored)| stored.in_role(*role)),
+            side.roles.iter().zip(&mut self.tensors).map(|(role, stored)| stored.in_role(role)),
             &side.lengths,
         )
     }
@@ -132,7 +132,8 @@ pub fn pushforward<F: Function<S>, S>(
 /// The value, and for each tensor in `x` the Jacobian: it has the axes of the value, then those of that tensor.
 ///
 /// For a complex tensor, a last axis of size 2 holds the derivatives by its real and by its imaginary part. The
-/// first of those is the complex derivative if the function is holomorphic. A diagonal tensor has one axis here.
+/// first of those is the complex derivative if the function is holomorphic. A diagonal or symmetric tensor has one
+/// axis here, that of its [parameters](Tensor::parameters).
 pub fn jacobian<F: Function<S, Output = Tensor>, S>(
     function: F,
     x: impl AsTree<F::First>,

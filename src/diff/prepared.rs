@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use super::operators::{Context, Outcome};
 use super::problem::{Arguments, Operator, Problem, Side};
-use crate::runtime::{Engine, lock};
+use crate::cache::lock;
+use crate::runtime::Engine;
 use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::trace::{AsTree, Closure, Flat, Function, Tree};
 use crate::types::join;

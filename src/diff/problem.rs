@@ -65,19 +65,23 @@ impl Side {
     /// The leaves of a tangent or cotangent for this side, as it would store them.
     pub fn seed(&self, what: &str, seed: &Flat) -> Result<Vec<Tensor>> {
         let whole = Vec::from_iter(self.types.iter().zip(&self.roles).map(|(ty, role)| role.whole(ty)));
-        let fits = |(leaf, ty): (&Operand, &Type)| {
-            leaf.signature().0.kind() <= ty.dtype.kind() && leaf.signature().1 == ty.shape()
+        let fits = |((leaf, ty), role): ((&Operand, &Type), &Role)| {
+            let (dtype, shape, own) = leaf.signature();
+            dtype.kind() <= ty.dtype.kind() && shape == ty.shape() && own.structure() == role.structure()
         };
-        if *seed.lengths != *self.lengths || !seed.leaves.iter().zip(&whole).all(fits) {
+        if *seed.lengths != *self.lengths || !seed.leaves.iter().zip(&whole).zip(&self.roles).all(fits) {
             let given = join(seed.leaves.iter().map(|leaf| format!("{leaf:?}")), ", ");
             return Err(Error::Argument(format!(
                 "the {what} must be {}, but is {given}",
-                join(&whole, ", ")
+                join(
+                    whole.iter().zip(&self.roles).map(|(ty, role)| role.operand_type(ty.dtype, &ty.shape)),
+                    ", "
+                )
             )));
         }
         let cast = |((leaf, ty), role): ((&Operand, &Type), &Role)| {
             leaf.to_tensor()?
-                .stored_as(*role)
+                .stored_as(role)
                 .and_then(|x| if x.ty() == ty { Ok(x) } else { x.cast(ty.dtype) })
         };
         seed.leaves.iter().zip(&self.types).zip(&self.roles).map(cast).collect()
@@ -149,24 +153,28 @@ impl Problem {
 
     fn results(&mut self, operator: Operator, seeds: &[Value]) -> Result<Vec<Value>> {
         let (r, x, y) = (&mut self.recording, &self.x.values[..], &self.y.values[..]);
+        let roles = [&self.x.roles[..], &self.y.roles[..]];
+        let gradient = |r: &mut Recording| r.in_roles(roles, &[], |r, _| r.gradient(x, &self.y));
         let derivatives = match operator {
             Operator::Value => Vec::new(),
-            Operator::Gradient => r.gradient(x, y[0])?,
-            Operator::GradientAlone => return r.gradient(x, y[0]),
-            Operator::Pullback(count) => r.each(y, seeds, count, |r, seeds| r.pull_back(x, y, seeds))?,
-            Operator::PullbackByPushforwards(count) => {
-                r.each(y, seeds, count, |r, seeds| r.pull_back_by_pushforwards(x, y, seeds))?
-            }
+            Operator::Gradient => gradient(r)?,
+            Operator::GradientAlone => return gradient(r),
+            Operator::Pullback(count) => r.each(y, seeds, count, |r, seeds| {
+                r.in_roles(roles, seeds, |r, seeds| r.pull_back(x, y, seeds))
+            })?,
+            Operator::PullbackByPushforwards(count) => r.each(y, seeds, count, |r, seeds| {
+                r.in_roles(roles, seeds, |r, seeds| r.pull_back_by_pushforwards(x, y, seeds))
+            })?,
             Operator::Pushforward(count) => {
                 r.each(x, seeds, count, |r, seeds| r.push_forward(x, seeds, y))?
             }
             Operator::Jacobian => x.iter().map(|x| r.jacobian(*x, y[0])).collect::<Result<_>>()?,
             Operator::Hvp => {
-                let gradient = r.gradient(x, y[0])?;
+                let gradient = gradient(r)?;
                 [&gradient[..], &r.push_forward(x, seeds, &gradient)?].concat()
             }
             Operator::Hessian => {
-                let gradient = r.gradient(x, y[0])?[0];
+                let gradient = gradient(r)?[0];
                 vec![gradient, r.jacobian(x[0], gradient)?]
             }
         };
@@ -175,9 +183,9 @@ impl Problem {
 }
 
 impl Recording {
-    fn gradient(&mut self, x: &[Value], y: Value) -> Result<Vec<Value>> {
-        if self.builder.ty(y).rank() > 0 {
-            let ty = self.builder.ty(y);
+    fn gradient(&mut self, x: &[Value], side: &Side) -> Result<Vec<Value>> {
+        let (y, ty) = (side.values[0], side.roles[0].whole(&side.types[0]));
+        if ty.rank() > 0 {
             return Err(Error::Argument(format!(
                 "a gradient needs a scalar function, but this one returns {ty}; use `pullback` or `jacobian`"
             )));

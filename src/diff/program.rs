@@ -16,6 +16,8 @@ impl Program {
     /// This program with its derivatives. It takes `operands`: its own, and among them any seeds.
     pub(crate) fn differentiate(&self, operands: &[(&str, &OperandType)], options: &Options) -> Result<Self> {
         let mut pass = Pass { recording: Recording::default(), inputs: Vec::new(), seeds: Vec::new() };
+        let given = Vec::from_iter(operands.iter().map(|(_, operand)| operand.role()));
+        pass.recording.builder.origin.operands = given.clone();
         pass.recording.builder.differentiates = true;
         let mut all = Vec::new();
         for (name, operand) in operands {
@@ -31,17 +33,13 @@ impl Program {
         let results = pass.recording.builder.inline(self, &values(&pass.inputs));
         let mut outputs: Named = self.results().map(|(name, _)| name.into()).zip(results).collect();
         let mut roles = Vec::from_iter((0..outputs.len()).map(|k| self.origin.role(k)));
-        let roles_of = |x: &Named| {
-            let is_diagonal =
-                |name: &str| operands.iter().any(|(own, ty)| *own == name && ty.role() == Role::Diagonal);
-            Vec::from_iter(
-                x.iter().map(|(name, _)| if is_diagonal(name) { Role::Diagonal } else { Role::Dense }),
-            )
-        };
+        let roles_of = |x: &Named| Vec::from_iter(x.iter().map(|(_, value)| given[value.0].as_tensor()));
         if let Some(names) = &options.grad {
             let (x, cotangents) = (pass.chosen(names)?, pass.seeds_for(COTANGENT, &outputs, &roles)?);
+            let pull =
+                |r: &mut Recording, seeds: &[Value]| r.pull_back(&values(&x), &values(&outputs), seeds);
+            let gradients = pass.recording.in_roles([&roles_of(&x), &roles], &cotangents, pull)?;
             roles.extend(roles_of(&x));
-            let gradients = pass.recording.pull_back(&values(&x), &values(&outputs), &cotangents)?;
             outputs.extend(x.iter().map(|(name, _)| format!("grad_{name}")).zip(gradients));
         }
         if let Some(names) = &options.jvp {
@@ -106,6 +104,11 @@ impl Pass {
             match self.seeds.iter().position(|(own, _)| *own == name).map(|at| self.seeds.remove(at).1) {
                 None if are_given => Err(Error::Argument(format!("`{name}` is missing"))),
                 None => Ok(builder.constant(Number::ONE, ty)),
+                Some(seed) if builder.origin.operands[seed.0].structure() != role.structure() => {
+                    let [given, wanted] = [&builder.origin.operands[seed.0], role]
+                        .map(|own| own.structure().map_or("dense".into(), ToString::to_string));
+                    Err(Error::Argument(format!("`{name}` is {given}, but `{owner}` is {wanted}")))
+                }
                 Some(mut seed)
                     if [&ty.shape, &role.whole(&ty).shape].contains(&&builder.ty(seed).shape)
                         && builder.ty(seed).dtype.kind() <= ty.dtype.kind() =>

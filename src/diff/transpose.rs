@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::linalg::transposed;
 use super::marks::Custom;
 use super::recompute::Residuals;
-use crate::ir::{Builder, Factor, Function, Mark, Node, Op, Scale, Term, Value, Window};
+use crate::ir::{Builder, Factor, Function, LHS, Mark, Node, Op, Scale, Term, Value, Window};
 use crate::trace::Recording;
 use crate::types::{Dims, Number, c128};
 use crate::{Error, Result};
@@ -102,6 +102,22 @@ impl Transpose<'_> {
                     Factor { value, labels: other.labels.clone(), conj: other.conj == own.conj },
                 ];
                 (own.value, self.builder().contract(factors, &own.labels))
+            }
+            Op::Blocks(blocks) => {
+                let position = usize::from(!self.linear.contains(&blocks.operands[0].0));
+                let ((own, conj), mut operands) = (blocks.operands[position], blocks.operands.clone());
+                for (k, operand) in operands.iter_mut().enumerate() {
+                    *operand = if k == position {
+                        (cotangent, conj)
+                    } else {
+                        (self.residual(operand.0, cotangent)?, operand.1 == conj)
+                    };
+                }
+                let shape = operand_type(self, &own).shape;
+                (
+                    own,
+                    self.builder().blocks(blocks.table.transposed(LHS + position, !conj), &operands, &shape),
+                )
             }
             Op::Trace(factor) => {
                 let shape = operand_type(self, &factor.value).shape;

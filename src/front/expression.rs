@@ -47,6 +47,13 @@ impl<'a> Scaled<'a> {
         Self { scale: legs.is_empty().then_some(value), tensor, legs, ..Self::literal(Number::ONE) }
     }
 
+    /// These scalars, times the flat array of a symmetric tensor, which has `len` elements.
+    pub fn times_flat(self, flat: Factor, len: usize) -> Self {
+        let legs =
+            flat.labels.iter().map(|label| (*label, Leg { extent: len, owner: "", span: 0..0 })).collect();
+        Self { tensor: Some(flat), legs, ..self }
+    }
+
     pub fn literal(coefficient: Number) -> Self {
         Self { coefficient, scale: None, tensor: None, legs: Legs::new(), is_target: false }
     }
@@ -72,6 +79,17 @@ impl<'a> Lowering<'_, 'a> {
     /// The value of `expr`, with exactly its open labels.
     pub fn expr(&mut self, expr: &'a Expr) -> Result<Scaled<'a>> {
         let result = match &expr.kind {
+            ExprKind::Tensor(..) | ExprKind::Product(_)
+                if let Some(symmetry) = self.scope.symmetry_of(expr) =>
+            {
+                if !expr.open.is_empty() {
+                    return Err(Diagnostic::new(
+                        "a symmetric tensor cannot be summed along one leg, nor meet a dense one",
+                    )
+                    .at(&expr.span));
+                }
+                Scaled::of(self.symmetric_scalar(symmetry, expr)?, Legs::new())
+            }
             ExprKind::Literal(literal) => Scaled::literal(match *literal {
                 Literal::Integer(n) if self.precision.kind() == Kind::Integer => Number::Integer(n),
                 Literal::Integer(n) => Number::Real(n as f64),
@@ -254,6 +272,6 @@ impl<'a> Lowering<'_, 'a> {
 }
 
 /// The operands of an einsum string go by their positions.
-fn quoted(name: &str) -> String {
+pub(super) fn quoted(name: &str) -> String {
     if name.parse::<usize>().is_ok() { format!("operand {name}") } else { format!("`{name}`") }
 }

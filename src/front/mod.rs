@@ -3,16 +3,21 @@
 mod diagonal;
 mod expression;
 mod factorization;
+mod factors;
 mod functions;
 mod product;
 mod settings;
 mod stages;
 mod statement;
+mod symmetric;
+
+use std::sync::Arc;
 
 use tensorhlo_grammar::{self as ast, Diagnostic, Einsum, Factorization, Item};
 
 pub(crate) use self::stages::{Stages, Wanted};
 
+use crate::cache::Cache;
 use crate::diff::{COTANGENT, TANGENT};
 use crate::ir::Program;
 use crate::linalg::Truncation;
@@ -96,6 +101,12 @@ impl Notation {
         Self::new(text, None, ast::parse(text).map(Form::Statements))
     }
 
+    /// For text that is made again and again.
+    pub(crate) fn cached(text: &str) -> Result<Arc<Self>> {
+        static KNOWN: Cache<Notation, String> = Cache::new();
+        KNOWN.get(text).map_or_else(|| Ok(KNOWN.put(text.into(), Self::parse(text)?, 0)), Ok)
+    }
+
     /// Parses an einsum string with NumPy's meaning, such as `ik,kj->ij`.
     pub fn einsum(text: &str) -> Result<Self> {
         Self::new(text, None, Einsum::parse(text).map(Form::Einsum))
@@ -146,8 +157,12 @@ impl Notation {
     }
 
     /// True if a truncation depends on the values. Then there is no one [`Program`], and [`Notation::run`] is needed.
-    pub fn cuts_by_value(&self, options: &Options) -> Result<bool> {
-        Ok(self.truncations_in(options)?.iter().any(|truncation| !truncation.outline().is_fixed))
+    pub fn cuts_by_value(&self, operands: &[(&str, OperandType)], options: &Options) -> Result<bool> {
+        let has_symmetry = operands.iter().any(|(_, ty)| matches!(ty, OperandType::Symmetric(..)));
+        Ok(self
+            .truncations_in(options)?
+            .iter()
+            .any(|truncation| !truncation.outline().is_fixed(has_symmetry)))
     }
 
     pub(crate) fn text(&self) -> &str {
@@ -171,9 +186,9 @@ impl Notation {
     }
 
     /// True if the operands' types alone do not tell which program runs.
-    pub(crate) fn depends_on_numbers(&self, truncations: &[Truncation]) -> bool {
+    pub(crate) fn depends_on_numbers(&self, truncations: &[Truncation], has_symmetry: bool) -> bool {
         self.factorizations().flat_map(|own| &own.settings).any(|(_, value)| value.name().is_some())
-            || truncations.iter().any(|truncation| !truncation.outline().is_fixed)
+            || truncations.iter().any(|truncation| !truncation.outline().is_fixed(has_symmetry))
     }
 
     pub(crate) fn needs_fixed_rank(&self, factorization: usize, place: &str) -> Error {

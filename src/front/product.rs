@@ -40,11 +40,7 @@ impl<'a> Lowering<'_, 'a> {
                 }
                 _ => self.expr(factor)?,
             };
-            product.coefficient = product.coefficient * part.coefficient;
-            product.scale = match (product.scale, part.scale) {
-                (Some(a), Some(b)) => Some(self.contract([a, b].map(|s| Factor::plain(s, 0)), &[]).value),
-                (a, b) => a.or(b),
-            };
+            self.scale_by(&mut product, &part);
             if part.tensor.is_some() {
                 parts.push(part);
                 names.push(name(factor));
@@ -61,6 +57,15 @@ impl<'a> Lowering<'_, 'a> {
         divisors.into_iter().try_fold(product, |x, (divisor, span)| {
             self.on_diagonals(vec![x, divisor], |this, operands| this.apply(Function::Divide, operands, span))
         })
+    }
+
+    /// Multiplies by the scalars of `part`.
+    pub fn scale_by(&mut self, product: &mut Scaled, part: &Scaled) {
+        product.coefficient = product.coefficient * part.coefficient;
+        product.scale = match (product.scale, part.scale) {
+            (Some(a), Some(b)) => Some(self.contract([a, b].map(|s| Factor::plain(s, 0)), &[]).value),
+            (a, b) => a.or(b),
+        };
     }
 
     fn network(
@@ -89,17 +94,26 @@ impl<'a> Lowering<'_, 'a> {
         Ok(tensors.swap_remove(tensors.len() - 1))
     }
 
-    fn order(&mut self, network: &Network, diagonals: &[usize], legs: &Legs, dtype: DType) -> Result<Order> {
-        let options = self.scope.options;
+    /// The order that the user has asked for, if any.
+    pub fn given_order(&mut self, network: &Network) -> Result<Option<Order>> {
         if let Some(path) =
-            options.path.as_ref().filter(|path| order::tensors_in(path) == network.tensors.len())
+            self.scope.options.path.as_ref().filter(|path| order::tensors_in(path) == network.tensors.len())
         {
             self.scope.path_used = true;
-            return order::follow(network, path).map_err(Diagnostic::new);
+            return order::follow(network, path).map(Some).map_err(Diagnostic::new);
         }
-        if let Some(labels) = &self.statement.order {
-            return Ok(by_labels(network, labels.iter().map(|label| label.id)));
+        Ok(self
+            .statement
+            .order
+            .as_ref()
+            .map(|labels| by_labels(network, labels.iter().map(|label| label.id))))
+    }
+
+    fn order(&mut self, network: &Network, diagonals: &[usize], legs: &Legs, dtype: DType) -> Result<Order> {
+        if let Some(given) = self.given_order(network)? {
+            return Ok(given);
         }
+        let options = self.scope.options;
         let search = |network: &Network| {
             let cheapest =
                 self.prefer_numbered(network, legs, order::search(network, options.search_seconds));
@@ -156,7 +170,7 @@ fn has_exact_reciprocal(number: Number) -> bool {
 }
 
 /// What to call a factor in a picture.
-fn name(factor: &Expr) -> String {
+pub(super) fn name(factor: &Expr) -> String {
     match &factor.kind {
         ExprKind::Tensor(name, _) => name.text.clone(),
         ExprKind::Negate(inner) => name(inner),

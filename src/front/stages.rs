@@ -3,11 +3,14 @@
 //! Every stage is lowered from the first line, with the cuts before it known. It takes the operands and the results
 //! of all earlier stages, so whatever those have computed drops out of it.
 
+use std::sync::Arc;
+
 use tensorhlo_grammar::{Diagnostic, Factorization};
 
 use super::statement::{Result, Scope};
-use crate::ir::{Op, Value};
+use crate::ir::{Cut, Op, Value};
 use crate::linalg::Truncation;
+use crate::symmetry::Sector;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Stages<'a> {
@@ -37,6 +40,8 @@ pub(super) struct Carried {
     /// Those of this stage, once it has reached its cut.
     pub outputs: Option<Vec<Value>>,
     cuts: usize,
+    /// How many have been lowered.
+    pub factorizations: usize,
 }
 
 impl Stages<'_> {
@@ -46,11 +51,12 @@ impl Stages<'_> {
 }
 
 impl<'a> Scope<'a> {
-    /// Which of `values` are kept; `None` if this stage ends here. The factorization goes on from `needed`.
+    /// Which of `values` in their `blocks` are kept; `None` if this stage ends here. The factorization goes on
+    /// from `needed`.
     pub fn cut(
         &mut self,
         factorization: &Factorization,
-        values: Value,
+        (values, blocks): (Value, Vec<(Sector, f64, usize)>),
         needed: &[Value],
     ) -> Result<Option<&'a [bool]>> {
         let mut results = [&self.live_values(), needed].concat();
@@ -70,7 +76,10 @@ impl<'a> Scope<'a> {
                     "in a program that is printed, planned or loaded",
                 ));
             }
-            (None, _) => self.carried.outputs = Some(results),
+            (None, _) => {
+                self.carried.outputs = Some(results);
+                self.builder.origin.cut = Some(Arc::new(Cut { number: self.carried.factorizations, blocks }));
+            }
             (Some(_), Wanted::Whole) => {}
             (Some(_), _) => self.carried.inputs.extend(results),
         }
@@ -81,5 +90,5 @@ impl<'a> Scope<'a> {
 pub(super) fn needs_fixed_rank(factorization: &Factorization, place: &str) -> Diagnostic {
     Diagnostic::new(format!("`{}` needs a fixed rank {place}, but this truncation depends on the values", factorization.method.name()))
         .at(&factorization.span)
-        .help("truncate by rank alone; any truncation works in a plain call, in `code_hlo run`, and under `gradient` and the like")
+        .help("truncate by rank alone, and a symmetric tensor by a space; any truncation works in a plain call, in `code_hlo run`, and under `gradient` and the like")
 }

@@ -6,14 +6,16 @@ use tensorhlo_grammar::{self as ast, Assign, Diagnostic, ExprKind, Item, Literal
 
 use super::expression::{Lowering, Scaled};
 use super::stages::Carried;
+use super::symmetric::Arrangement;
 use super::{Options, Outputs, Stages};
 use crate::ir::{Builder, Program, Value};
 use crate::order;
+use crate::symmetry::Structure;
 use crate::types::{DType, Dims, Kind, Number, OperandType, Role, Type};
 
 pub(super) type Result<T> = std::result::Result<T, Diagnostic>;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Binding {
     /// What is stored.
     pub value: Value,
@@ -35,6 +37,8 @@ pub(super) struct Scope<'a> {
     pub options: &'a Options,
     /// Whether some product has followed [`Options::path`].
     pub path_used: bool,
+    /// Whether some operand is symmetric.
+    pub has_symmetry: bool,
     pub stages: Stages<'a>,
     pub carried: Carried,
     names: HashMap<&'a str, Binding>,
@@ -56,7 +60,9 @@ pub(super) fn lower(
     };
     let (builder, carried, names, updates) = Default::default();
     let later = (&program.items[..], results.clone());
-    let mut scope = Scope { builder, options, path_used: false, stages, carried, names, updates, later };
+    let has_symmetry = operands.iter().any(|(_, operand)| matches!(operand, OperandType::Symmetric(..)));
+    let mut scope =
+        Scope { builder, options, path_used: false, has_symmetry, stages, carried, names, updates, later };
     for (name, operand) in operands {
         let ty = match operand {
             OperandType::Number(dtype) => Type::new(number_type(dtype.kind(), operands), &[]),
@@ -64,6 +70,9 @@ pub(super) fn lower(
                 return Err(Diagnostic::new(format!(
                     "`{name}` cannot be diagonal, since {ty} is not square"
                 )));
+            }
+            OperandType::Symmetric(dtype, structure) if let Err(fault) = structure.check_dtype(*dtype) => {
+                return Err(Diagnostic::new(fault.to_string()));
             }
             _ => operand.role().stored(operand.dtype(), operand.shape()),
         };
@@ -77,12 +86,15 @@ pub(super) fn lower(
             return Err(Diagnostic::new(format!("operand `{name}` is given twice")));
         }
     }
-    let mut outlines = stages.truncations.iter().map(|truncation| truncation.outline());
+    if has_symmetry {
+        scope.builder.origin.operands = operands.iter().map(|(_, operand)| operand.role()).collect();
+    }
     while let Some(item) = scope.later.0.split_off_first() {
         match item {
             Item::Statement(statement) => scope.statement(statement)?,
             Item::Factorization(own) => {
-                scope.factorization(own, outlines.next().expect("each has a truncation"))?
+                scope.factorization(own, &stages.truncations[scope.carried.factorizations].outline())?;
+                scope.carried.factorizations += 1;
             }
         }
         if let Some(results) = scope.carried.outputs {
@@ -101,9 +113,11 @@ pub(super) fn lower(
         .collect::<Result<Vec<_>>>()?;
     if let Outputs::ResultsAndUpdates = outputs {
         let updated = program.operands().into_iter().filter(|operand| operand.updated);
-        values.extend(updated.map(|operand| (operand.name.text.clone(), scope.updates[&*operand.name.text])));
+        values.extend(
+            updated.map(|operand| (operand.name.text.clone(), scope.updates[&*operand.name.text].clone())),
+        );
     }
-    scope.builder.origin.roles = values.iter().map(|(_, binding)| binding.role).collect();
+    scope.builder.origin.roles = values.iter().map(|(_, binding)| binding.role.clone()).collect();
     let values = values.into_iter().map(|(name, binding)| (name, binding.value)).collect();
     Ok(scope.builder.finish_from(&scope.carried.inputs, values))
 }
@@ -112,6 +126,7 @@ pub(super) fn lower(
 fn number_type(kind: Kind, operands: &[(&str, &OperandType)]) -> DType {
     let mut precisions = operands.iter().filter_map(|(_, operand)| match operand {
         OperandType::Tensor(ty) | OperandType::Diagonal(ty) => Some(ty.dtype.real()),
+        OperandType::Symmetric(dtype, _) => Some(dtype.real()),
         OperandType::Number(_) => None,
     });
     let first = precisions.next().unwrap_or(DType::I64);
@@ -122,7 +137,7 @@ fn number_type(kind: Kind, operands: &[(&str, &OperandType)]) -> DType {
 impl<'a> Scope<'a> {
     pub fn lookup(&self, name: &Name) -> Result<Binding> {
         let unknown = || Diagnostic::new(format!("`{}` is neither an operand nor defined before", name.text));
-        self.names.get(&*name.text).copied().ok_or_else(|| unknown().at(&name.span))
+        self.names.get(&*name.text).cloned().ok_or_else(|| unknown().at(&name.span))
     }
 
     pub fn define(&mut self, name: &'a str, value: Value, role: Role) {
@@ -144,10 +159,10 @@ impl<'a> Scope<'a> {
         let target = &statement.target;
         let old = match statement.assign {
             Assign::Define => None,
-            Assign::Overwrite => self.names.get(&*target.text).copied(),
+            Assign::Overwrite => self.names.get(&*target.text).cloned(),
             Assign::Add | Assign::Subtract => Some(self.lookup(target)?),
         };
-        let mut new = self.right_side(statement, old)?;
+        let mut new = self.right_side(statement, old.as_ref())?;
         if let Some(old) = old.filter(|old| old.role != Role::Number) {
             let [stored, dtype] = [old.value, new.value].map(|value| self.builder.ty(value).dtype);
             if dtype.kind() > stored.kind() {
@@ -159,23 +174,36 @@ impl<'a> Scope<'a> {
                 .help("`:=` defines a new tensor of the wider type"));
             }
             new.value = self.builder.convert(new.value, stored);
-            if (old.role, new.role) == (Role::Dense, Role::Diagonal) {
+            if old.role == Role::Dense && new.role == Role::Diagonal {
                 (new.value, new.role) = (self.builder.diagonal_matrix(new.value), Role::Dense);
             }
         }
         if new.external {
-            self.updates.insert(&target.text, new);
+            self.updates.insert(&target.text, new.clone());
         }
         self.names.insert(&target.text, new);
         Ok(())
     }
 
     /// The new value of a target that holds `old`. Its axes are the open labels, by their numbers.
-    pub fn right_side(&mut self, statement: &'a Statement, old: Option<Binding>) -> Result<Binding> {
-        let Statement { target, indices, assign, value, .. } = statement;
-        value.walk(&mut |expr| expr.name().into_iter().for_each(|name| self.bind_built_in(&name.text)));
-        let (dtype, weak) = self.dtype(statement, old)?;
-        let mut lowering = Lowering { scope: self, statement, precision: dtype.real() };
+    pub fn right_side(&mut self, statement: &'a Statement, old: Option<&Binding>) -> Result<Binding> {
+        let Statement { target, indices, assign, .. } = statement;
+        let (value, external) = (self.value_of(statement), old.is_some_and(|old| old.external));
+        let held = old.and_then(|old| old.role.structure());
+        let symmetry =
+            self.symmetry_of(value).filter(|_| !value.open.is_empty()).or(held.map(Structure::symmetry));
+        let (mut lowering, weak) = self.lowering(statement, old)?;
+        if let Some((symmetry, indices)) =
+            symmetry.zip(indices.as_ref().filter(|indices| !indices.labels.is_empty()))
+        {
+            let labels = Dims::from_iter(indices.labels.iter().map(|label| label.id));
+            let split = held.map(Structure::split).or(indices.split).unwrap_or(labels.len());
+            let (value, old) =
+                ((value, *assign == Assign::Subtract), old.map(|old| (old, *assign != Assign::Overwrite)));
+            let (value, structure) =
+                lowering.symmetric(symmetry, value, &Arrangement { labels, split }, old)?;
+            return Ok(Binding { value, role: Role::Symmetric(structure), external });
+        }
         let mut terms = lowering.terms(value)?;
         if *assign == Assign::Subtract {
             terms.iter_mut().for_each(Scaled::negate);
@@ -193,7 +221,20 @@ impl<'a> Scope<'a> {
             sum.legs.remove(&tensor.labels.remove(1));
             role = Role::Diagonal;
         }
-        Ok(Binding { value: lowering.materialize(sum)?, role, external: old.is_some_and(|old| old.external) })
+        Ok(Binding { value: lowering.materialize(sum)?, role, external })
+    }
+
+    /// For a target that holds `old`; and whether the statement is made of plain numbers only.
+    pub fn lowering(
+        &mut self,
+        statement: &'a Statement,
+        old: Option<&Binding>,
+    ) -> Result<(Lowering<'_, 'a>, bool)> {
+        statement
+            .value
+            .walk(&mut |expr| expr.name().into_iter().for_each(|name| self.bind_built_in(&name.text)));
+        let (dtype, weak) = self.dtype(statement, old)?;
+        Ok((Lowering { scope: self, statement, precision: dtype.real() }, weak))
     }
 
     /// `ones(2,3)`, `zeros(2,3)` and `I(3)` are what they are in Julia, unless an operand has that name.
@@ -218,7 +259,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The type that holds everything in the statement, and whether it is made of plain numbers only.
-    fn dtype(&self, statement: &Statement, old: Option<Binding>) -> Result<(DType, bool)> {
+    fn dtype(&self, statement: &Statement, old: Option<&Binding>) -> Result<(DType, bool)> {
         let (mut kind, mut names) = (Kind::Integer, Vec::new());
         statement.value.walk(&mut |expr| match &expr.kind {
             ExprKind::Literal(Literal::ImaginaryUnit) => kind = Kind::Complex,
@@ -229,7 +270,7 @@ impl<'a> Scope<'a> {
             _ => names.extend(expr.name()),
         });
         let mut strong = None::<DType>;
-        for binding in names.into_iter().map(|name| self.lookup(name)).chain(old.map(Ok)) {
+        for binding in names.into_iter().map(|name| self.lookup(name)).chain(old.cloned().map(Ok)) {
             let Binding { value, role, .. } = binding?;
             let dtype = self.builder.ty(value).dtype;
             kind = kind.max(dtype.kind());

@@ -1,5 +1,6 @@
 //! From the IR to StableHLO.
 
+mod blocks;
 mod calls;
 mod labelled;
 mod module;

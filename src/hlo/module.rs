@@ -5,7 +5,7 @@ use std::fmt;
 use indexmap::IndexSet;
 
 use crate::ir::Program;
-use crate::types::{DType, Type, join};
+use crate::types::{DType, Number, Type, join};
 
 /// A StableHLO module. `Display` prints it in the usual form.
 #[derive(Clone, Debug)]
@@ -24,6 +24,8 @@ pub(super) struct Block {
     prefix: String,
     /// The number of results of each operation, and its text in the usual and in the generic form.
     operations: IndexSet<(usize, [String; 2])>,
+    /// Data that `main` takes after the operands. Only a function's own block has any.
+    tables: IndexSet<(Type, Vec<u8>)>,
 }
 
 const USUAL: usize = 0;
@@ -42,11 +44,19 @@ impl Module {
     /// `lower` is given the arguments of `program`, and returns its results.
     pub(super) fn new(program: &Program, lower: impl FnOnce(&mut Block, &[Ssa]) -> Vec<Ssa>) -> Self {
         let mut body = Block::default();
-        let arguments = body.arguments(program.operands().map(|(_, ty)| ty.clone()));
-        let operands = join(program.operands().map(|(name, _)| name.escape_debug()), ", ");
+        let mut arguments = body.arguments(program.operands().map(|(_, ty)| ty.clone()));
+        let mut operands = join(program.operands().map(|(name, _)| name.escape_debug()), ", ");
         let names = join(program.results().map(|(name, _)| name.escape_debug()), ", ");
         let results = lower(&mut body, &arguments);
+        for (number, (ty, _)) in body.tables.iter().enumerate() {
+            arguments.push(table(number, ty));
+            operands += &format!("{}table{number}", if operands.is_empty() { "" } else { ", " });
+        }
         Self { heading: format!("({operands}) -> ({names})"), arguments, body, results }
+    }
+
+    pub(crate) fn table_data(&self) -> impl Iterator<Item = (&Type, &[u8])> {
+        self.body.tables.iter().map(|(ty, bytes)| (ty, &bytes[..]))
     }
 
     /// The generic form, which MLIR tools read without knowing the StableHLO dialect.
@@ -83,11 +93,21 @@ impl Block {
             .collect()
     }
 
+    /// An argument that always has these elements. XLA would be slow to compile them as a constant.
+    pub fn table(&mut self, ty: Type, elements: impl Iterator<Item = Number>) -> Ssa {
+        let mut bytes = Vec::with_capacity(ty.byte_len());
+        elements.for_each(|number| {
+            bytes.extend_from_slice(&bytemuck::bytes_of(&ty.dtype.cell(number))[..ty.dtype.size()])
+        });
+        table(self.tables.insert_full((ty.clone(), bytes)).0, &ty)
+    }
+
     /// A region of an operation of this block, in both forms. `build` is given its arguments, and returns its results.
     pub fn nested(&self, types: &[Type], build: impl FnOnce(&mut Self, &[Ssa]) -> Vec<Ssa>) -> [String; 2] {
         let mut inner = Self { prefix: format!("{}r", self.prefix), ..Self::default() };
         let arguments = inner.arguments(types.iter().cloned());
         let results = build(&mut inner, &arguments);
+        assert!(inner.tables.is_empty(), "block operations are never sliced");
         [USUAL, GENERIC].map(|form| inner.region(&arguments, "stablehlo.return", &results, form))
     }
 
@@ -124,6 +144,10 @@ impl fmt::Display for Ssa {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.name)
     }
+}
+
+fn table(number: usize, ty: &Type) -> Ssa {
+    Ssa { name: format!("%table{number}"), ty: ty.clone(), is_mask: false }
 }
 
 fn indent(text: &str) -> String {

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use tensorhlo_linalg::Routine;
 
 use super::module::{Block, Ssa, mask_type, tensor_type, types};
+use crate::ir::Shapes;
 use crate::types::{DType, Dims, Number, Type, join};
 
 /// Axes of the left and of the right operand that belong together.
@@ -321,9 +322,18 @@ impl Block {
     }
 
     /// `types` has those of the operands, and then those of the results.
-    pub(super) fn routine(&mut self, routine: Routine, operands: &[Ssa], types: &[Type]) -> Vec<Ssa> {
+    pub(super) fn routine(
+        &mut self,
+        (routine, blocks): (Routine, Option<&Shapes>),
+        operands: &[Ssa],
+        types: &[Type],
+    ) -> Vec<Ssa> {
         let operands = Vec::from_iter(operands.iter().zip(types).map(|(x, ty)| self.reshape(x, &ty.shape)));
-        let (target, config) = (super::routine_target(routine.name()), [("routine", routine.encode())]);
+        let (target, mut config) =
+            (super::routine_target(routine.name()), vec![("routine", routine.encode())]);
+        config.extend(blocks.map(|shapes| {
+            ("shapes", shapes.iter().flatten().flatten().map(|extent| *extent as i64).collect())
+        }));
         self.custom_call(&target, &Vec::from_iter(&operands), &config, false, &types[operands.len()..])
     }
 }

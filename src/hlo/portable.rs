@@ -48,8 +48,11 @@ impl Lowering<'_> {
             }
             Op::Linalg(linalg) => {
                 let operands = Vec::from_iter(linalg.operands.iter().map(|operand| self.in_order(*operand)));
-                let mut all =
-                    self.block.routine(linalg.routine, &operands, &program.signature(value, linalg));
+                let mut all = self.block.routine(
+                    (linalg.routine, linalg.blocks.as_ref()),
+                    &operands,
+                    &program.signature(value, linalg),
+                );
                 self.results.insert(value, all.split_off(1));
                 Labelled::plain(all.remove(0))
             }
@@ -69,6 +72,14 @@ impl Lowering<'_> {
             Op::Contract(factors) => {
                 let [a, b] = factors.each_ref().map(|factor| self.factor(factor));
                 self.block.contract(&a, &b, ty.rank())
+            }
+            Op::Blocks(blocks) => {
+                let operand = |&(value, conj): &(Value, bool)| {
+                    let x = self.in_order(value);
+                    if conj { self.conj(&x) } else { x }
+                };
+                let operands = Vec::from_iter(blocks.operands.iter().map(operand));
+                Labelled::plain(self.block.blocks(&blocks.table, &operands, ty))
             }
             Op::Trace(factor) => {
                 let x = self.factor(factor);
@@ -125,11 +136,15 @@ impl Lowering<'_> {
     fn factor(&mut self, factor: &Factor) -> Labelled {
         let Labelled { mut ssa, labels: axes, shape } = self.get(factor.value);
         if factor.conj {
-            let [re, im] = ["real", "imag"].map(|part| self.block.retype(part, &[&ssa], ssa.ty.dtype.real()));
-            let im = self.block.elementwise("negate", &[&im]);
-            ssa = self.block.retype("complex", &[&re, &im], ssa.ty.dtype);
+            ssa = self.conj(&ssa);
         }
         Labelled { ssa, labels: axes.iter().map(|axis| factor.labels[*axis]).collect(), shape }
+    }
+
+    fn conj(&mut self, x: &Ssa) -> Ssa {
+        let [re, im] = ["real", "imag"].map(|part| self.block.retype(part, &[x], x.ty.dtype.real()));
+        let im = self.block.elementwise("negate", &[&im]);
+        self.block.retype("complex", &[&re, &im], x.ty.dtype)
     }
 
     fn in_order(&mut self, value: Value) -> Ssa {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use tensorhlo_linalg::Routine;
 
+use super::unravel::Unravel;
 use super::{Factor, Function, Linalg, Mark, Node, Op, Origin, Program, Repeat, Shared, Term, Value};
 use crate::types::{DType, Dims, Number, Type};
 
@@ -140,13 +141,14 @@ impl Builder {
 
     /// Adds the operations of `program`, and returns its results.
     pub fn inline(&mut self, program: &Program, arguments: &[Value]) -> Vec<Value> {
-        let mut values = arguments.to_vec();
+        let (mut values, mut unravel) = (arguments.to_vec(), Unravel::default());
         for node in &program.nodes[arguments.len()..] {
             let mut op = node.op.map_operands(|operand| values[operand.0]);
             if let Op::Linalg(Linalg { routine: Routine::Decompose { lifts, .. }, .. }) = &mut op {
                 *lifts |= self.differentiates;
             }
-            values.push(self.push(op, node.ty.clone()));
+            let apart = self.differentiates.then(|| unravel.node(self, &op, &node.ty)).flatten();
+            values.push(apart.unwrap_or_else(|| self.push(op, node.ty.clone())));
         }
         self.origin.products.extend_from_slice(&program.origin.products);
         program.outputs.iter().map(|(_, value)| values[value.0]).collect()

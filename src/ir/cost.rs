@@ -86,6 +86,7 @@ impl Program {
     pub(crate) fn multiply_adds(&self, node: &Node) -> f64 {
         let passes = match &node.op {
             Op::Linalg(linalg) => return linalg.multiply_adds(self, &node.ty),
+            Op::Blocks(blocks) => return blocks.table.terms,
             Op::Add(terms) => terms.len(),
             Op::Contract(_) | Op::Trace(_) => 1,
             _ => 0,
@@ -115,7 +116,9 @@ impl Program {
             dies[i] = users[i].last().map_or(i, |user| user.0);
             match (&node.op, &users[i][..]) {
                 // A product is computed into the sum that it feeds, which must then be there already.
-                (Op::Contract(_) | Op::Trace(_), [sum]) if self.node(*sum).op.is_term(value) => {
+                (Op::Contract(_) | Op::Trace(_) | Op::Blocks(_), [sum])
+                    if self.node(*sum).op.is_term(value) =>
+                {
                     born[sum.0] = born[sum.0].min(i)
                 }
                 (Op::Repeat(repeat), results) => {

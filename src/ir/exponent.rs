@@ -33,7 +33,7 @@ impl Program {
         pass.0.origin.roles = (0..outputs.len())
             .map(|k| self.origin.role(k / 2))
             .zip([true, false].into_iter().cycle())
-            .map(|(role, is_mantissa)| if is_mantissa && role == Role::Diagonal { role } else { Role::Dense })
+            .map(|(role, is_mantissa)| if is_mantissa { role.as_tensor() } else { Role::Dense })
             .collect();
         pass.0.finish(outputs)
     }
@@ -74,7 +74,9 @@ impl Pass {
                     .map(|(i, ty)| self.0.push(Op::Result(operands[0].mantissa, 2 * k + i), ty));
                 return Split { mantissa, exponent };
             }
-            (Op::Contract(_), _) => self.plus(operands[0].exponent, 1, operands[1].exponent),
+            (Op::Contract(_) | Op::Blocks(_), _) if operands.len() == 2 => {
+                self.plus(operands[0].exponent, 1, operands[1].exponent)
+            }
             (Op::Map(Function::Divide, _), _) => self.plus(operands[0].exponent, -1, operands[1].exponent),
             (Op::Map(Function::Sqrt, _), _) => self.0.combine(&[(Number::Real(0.5), operands[0].exponent)]),
             (Op::Map(Function::Log, _), _) => return self.log(operands[0], ty),

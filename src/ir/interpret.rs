@@ -97,6 +97,29 @@ impl Interpreter<'_> {
                 };
                 (0..repeat.count as i64).try_fold(first, round)?.concat()
             }
+            Op::Blocks(blocks) => {
+                let mut result = vec![Number::ZERO; node.ty.len()];
+                for patch in blocks.table.patches() {
+                    for at in super::offsets(patch.axes) {
+                        let element = |(k, &(value, conj)): (usize, &(Value, bool))| {
+                            let number = self.get(value)[patch.offsets[1 + k] + at[1 + k]];
+                            if conj { number.conj() } else { number }
+                        };
+                        let product = blocks
+                            .operands
+                            .iter()
+                            .enumerate()
+                            .map(element)
+                            .reduce(|a, b| a * b)
+                            .unwrap_or(Number::ONE);
+                        let z = patch.coefficient;
+                        let sum = &mut result[patch.offsets[0] + at[0]];
+                        *sum = *sum
+                            + product * if z.im == 0.0 { Number::Real(z.re) } else { Number::Complex(z) };
+                    }
+                }
+                result
+            }
             Op::Linalg(linalg) => self.routine(linalg)?,
             Op::Result(source, k) if let Some(more) = self.more.get(source) => more[*k].clone(),
             Op::Result(results, k) => {
@@ -125,7 +148,7 @@ impl Interpreter<'_> {
         }
         let (operands, results) = bytes.split_at_mut(count);
         super::run_routine(
-            linalg.routine,
+            (linalg.routine, linalg.blocks.as_deref()),
             &types,
             operands.iter().map(|x| &**x),
             results.iter_mut().map(|x| &mut **x),

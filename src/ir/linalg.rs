@@ -1,5 +1,7 @@
 //! The operation that calls a matrix routine. Every engine runs it on the host, by the same code.
 
+use std::sync::Arc;
+
 use tensorhlo_linalg::{Array, Kind, Routine, Scalar, Step};
 
 use super::{Program, Value};
@@ -12,7 +14,11 @@ pub(crate) struct Linalg {
     pub operands: Vec<Value>,
     /// The types of the results after the first.
     pub more: Vec<Type>,
+    /// If it works on block-diagonal matrices, each a flat array: the rows and columns of the blocks of each operand and result.
+    pub blocks: Option<Shapes>,
 }
+
+pub(crate) type Shapes = Arc<[Vec<[usize; 2]>]>;
 
 impl Linalg {
     /// The position of the first of the operands in each of which it is linear.
@@ -36,8 +42,11 @@ impl Linalg {
             | Routine::Slope { step: Step::Outside, .. } => 2.0,
             _ => return volume(result.shape.clone()),
         };
-        let matrix = &program.ty(self.operands[0]).shape;
-        products * volume([matrix[0], matrix[1], matrix[0].min(matrix[1])])
+        let work = |matrix: &[usize]| products * volume([matrix[0], matrix[1], matrix[0].min(matrix[1])]);
+        match &self.blocks {
+            Some(blocks) => blocks[0].iter().map(|block| work(block)).sum(),
+            None => work(&program.ty(self.operands[0]).shape),
+        }
     }
 
     /// True if rounding can decide which basis it returns. Its results must then never be computed twice.
@@ -59,7 +68,7 @@ pub(crate) fn scalar(dtype: DType) -> Option<Scalar> {
 
 /// Runs `routine` on row-major data. `types` has those of the operands, and then those of the results.
 pub(crate) fn run<'a>(
-    routine: Routine,
+    (routine, blocks): (Routine, Option<&[Vec<[usize; 2]>]>),
     types: &[Type],
     operands: impl IntoIterator<Item = &'a [u8]>,
     results: impl IntoIterator<Item = &'a mut [u8]>,
@@ -69,5 +78,8 @@ pub(crate) fn run<'a>(
     }
     let operands = Vec::from_iter(operands.into_iter().zip(types).map(array));
     let mut results = Vec::from_iter(results.into_iter().zip(&types[operands.len()..]).map(array));
-    tensorhlo_linalg::run(routine, &operands, &mut results)
+    match blocks {
+        Some(shapes) => tensorhlo_linalg::run_blocks(routine, shapes, &operands, &mut results),
+        None => tensorhlo_linalg::run(routine, &operands, &mut results),
+    }
 }

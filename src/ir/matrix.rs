@@ -25,7 +25,10 @@ impl Builder {
 
     /// A routine with one result.
     pub fn routine(&mut self, routine: Routine, operands: &[Value], ty: Type) -> Value {
-        self.push(Op::Linalg(Linalg { routine, operands: operands.into(), more: Vec::new() }), ty)
+        self.push(
+            Op::Linalg(Linalg { routine, operands: operands.into(), more: Vec::new(), blocks: None }),
+            ty,
+        )
     }
 
     /// A routine whose one result has the type of its last operand.
@@ -59,13 +62,6 @@ impl Builder {
     pub fn inverse(&mut self, matrix: Value, of_qr: bool) -> Value {
         let identity = self.identity(self.ty(matrix).dtype, self.extent(matrix, Side::Rows));
         self.routine_on(Routine::Solve { of_qr }, &[matrix, identity])
-    }
-
-    /// The left eigenvectors that go with the first `kept` of `vectors` and `values`.
-    pub fn duals(&mut self, matrix: Value, vectors: Value, values: Value, kept: usize) -> Value {
-        let [vectors, values] = [vectors, values].map(|x| self.part(x, Side::Columns, 0..kept));
-        let ty = Type::new(self.ty(vectors).dtype, &[kept, self.extent(matrix, Side::Rows)]);
-        self.routine(Routine::Duals, &[matrix, vectors, values], ty)
     }
 
     pub fn adjoint(&mut self, matrix: Value) -> Value {

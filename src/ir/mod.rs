@@ -4,6 +4,7 @@
 //! canonical: label `k` below the result's rank is the result's axis `k`, and the labels from there on are
 //! summed, numbered in order of first use. Equal computations therefore have equal nodes.
 
+mod blocks;
 mod builder;
 mod cost;
 mod decomposed;
@@ -11,24 +12,31 @@ mod exponent;
 mod function;
 mod interpret;
 mod linalg;
+mod loops;
 mod matrix;
 mod notation;
 mod picture;
 mod print;
+mod ragged;
+mod unravel;
 mod verify;
 
+pub(crate) use blocks::{Blocks, Patch, Table};
 pub(crate) use builder::Builder;
 pub use cost::{Cost, Step};
-pub(crate) use decomposed::{Decomposed, Piece};
+pub(crate) use decomposed::{Decomposed, Piece, Truncated};
 pub(crate) use function::Function;
-pub(crate) use linalg::{Linalg, run as run_routine, scalar};
+pub(crate) use linalg::{Linalg, Shapes, run as run_routine, scalar};
+pub(crate) use loops::{Axis, LHS, OUT, RHS, offsets, simplify};
 pub(crate) use matrix::Side;
+pub(crate) use ragged::Matrix;
 
 use std::any::Any;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::order::{Network, Order};
+use crate::symmetry::Sector;
 use crate::types::{Dims, Number, Role, Type};
 
 /// A program whose operand types are known.
@@ -49,11 +57,23 @@ pub(crate) struct Origin {
     pub products: Vec<Arc<Product>>,
     /// Of the results. Those after its end are dense.
     pub roles: Vec<Role>,
+    /// Likewise of the operands, if a caller of the program could get them wrong.
+    pub operands: Vec<Role>,
+    /// If the program ends at a truncation, whose values are its last result.
+    pub cut: Option<Arc<Cut>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Cut {
+    /// Its place among the factorizations of the source.
+    pub number: usize,
+    /// For each block: its sector, that sector's dimension, and how many values it has.
+    pub blocks: Vec<(Sector, f64, usize)>,
 }
 
 impl Origin {
     pub fn role(&self, result: usize) -> Role {
-        self.roles.get(result).copied().unwrap_or(Role::Dense)
+        self.roles.get(result).cloned().unwrap_or(Role::Dense)
     }
 }
 
@@ -110,6 +130,8 @@ pub(crate) enum Op {
     /// A matrix routine. Its operands and results have any floating-point type of 32 bits or more.
     Linalg(Linalg),
     Result(Value, usize),
+    /// A block transform or a block matmul.
+    Blocks(Blocks),
     /// Its first operand, with a note for differentiation. Any other operands may have any type.
     Marked(Mark, Vec<Value>),
 }
@@ -129,6 +151,12 @@ pub(crate) enum Mark {
     Piece { piece: Piece, kept: usize, setting: tensorhlo_linalg::Setting },
     /// The diagonal matrix of the second operand. If that is a function of a spectrum, its tangent has blocks.
     Operator,
+    /// [`Mark::Piece`] for each block of a block-diagonal matrix.
+    Pieces { piece: Piece, setting: tensorhlo_linalg::Setting, portions: Arc<[decomposed::Portion]> },
+    /// [`Mark::Operator`] for each of the blocks, which have these sizes.
+    Operators(Arc<[usize]>),
+    /// Its derivative is that of the second operand, which is the same value by another way.
+    Instead,
     /// Where a recomputation starts, once the second operand is there. Only this mark outlasts differentiation.
     After,
 }
@@ -295,6 +323,7 @@ impl Op {
             | Self::Concatenate(values, _)
             | Self::Linalg(Linalg { operands: values, .. })
             | Self::Repeat(Repeat { operands: values, .. }) => values.iter_mut().collect(),
+            Self::Blocks(blocks) => blocks.operands.iter_mut().map(|(value, _)| value).collect(),
             Self::Slice(value, window) => [value].into_iter().chain(indices(window)).collect(),
             Self::Insert(values, window) => values.iter_mut().chain(indices(window)).collect(),
         }
@@ -318,7 +347,7 @@ impl Program {
         self.inputs.iter().zip(&self.nodes).map(|(name, node)| (name.as_str(), &node.ty))
     }
 
-    /// The name and type of each result. That of a diagonal tensor, here as among the operands, is its diagonal's.
+    /// The name and type of each result. Here as among the operands, a diagonal or symmetric tensor is its vector.
     pub fn results(&self) -> impl ExactSizeIterator<Item = (&str, &Type)> {
         self.outputs.iter().map(|(name, value)| (name.as_str(), self.ty(*value)))
     }
@@ -345,6 +374,14 @@ impl Program {
             .chain(&linalg.more)
             .cloned()
             .collect()
+    }
+
+    /// Those that its block operations hold.
+    pub(crate) fn table_bytes(&self) -> usize {
+        self.nodes
+            .iter()
+            .map(|node| if let Op::Blocks(blocks) = &node.op { blocks.table.bytes() } else { 0 })
+            .sum()
     }
 
     pub(crate) fn is_output(&self, value: Value) -> bool {

@@ -10,6 +10,11 @@ impl Program {
     ///
     /// Conversions between precisions are left out. Loops, slices, reshapes and factorizations are an error.
     pub fn notation(&self) -> Result<String> {
+        if self.origin.operands.iter().any(|role| role.structure().is_some()) {
+            return Err(Error::Argument(
+                "index notation cannot write the steps of a program on symmetric tensors".into(),
+            ));
+        }
         let taken = |prefix: &String| {
             self.inputs
                 .iter()

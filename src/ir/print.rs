@@ -47,8 +47,9 @@ impl Program {
                     Mark::Enter(_) => "enter_checkpoint",
                     Mark::Leave(_) => "leave_checkpoint",
                     Mark::Custom { .. } => "with_pullback",
-                    Mark::Piece { .. } => "piece",
-                    Mark::Operator => "operator",
+                    Mark::Piece { .. } | Mark::Pieces { .. } => "piece",
+                    Mark::Operator | Mark::Operators(_) => "operator",
+                    Mark::Instead => "differentiated_as",
                     Mark::After => "recompute_from",
                 };
                 format!("{name} {}", join(operands, ", "))
@@ -61,7 +62,26 @@ impl Program {
             Op::Repeat(repeat) => {
                 format!("repeat {} times with {}", repeat.count, join(&repeat.operands, ", "))
             }
-            Op::Linalg(linalg) => format!("{} {}", linalg.routine.name(), join(&linalg.operands, ", ")),
+            Op::Linalg(linalg) => {
+                let blocks = linalg.blocks.as_ref().map(|blocks| format!(" in {} blocks", blocks[0].len()));
+                format!(
+                    "{} {}{}",
+                    linalg.routine.name(),
+                    join(&linalg.operands, ", "),
+                    blocks.unwrap_or_default()
+                )
+            }
+            Op::Blocks(blocks) => {
+                let operand = |(value, conj): &(Value, bool)| {
+                    if *conj { format!("conj({value})") } else { value.to_string() }
+                };
+                format!(
+                    "{} {} in {} patches",
+                    blocks.name(),
+                    join(blocks.operands.iter().map(operand), ", "),
+                    blocks.table.len()
+                )
+            }
             Op::Result(source, k) => format!("result {k} of {source}"),
         }
     }

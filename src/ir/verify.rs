@@ -113,6 +113,17 @@ impl Program {
             Op::Marked(..) => {
                 require(operands.first().is_some_and(|x| self.ty(*x) == ty), "a mark keeps the type")
             }
+            Op::Blocks(blocks) => {
+                let lens = [ty]
+                    .into_iter()
+                    .chain(operands.iter().map(|x| self.ty(*x)))
+                    .map(|ty| volume(ty.shape.clone()));
+                require(super::scalar(ty.dtype).is_some(), "blocks hold floating-point numbers")?;
+                require(
+                    lens.zip(blocks.table.reach).all(|(len, reach)| reach as f64 <= len),
+                    "patches lie inside their arrays",
+                )
+            }
             Op::Repeat(repeat) => self.verify_repeat(repeat),
             // A routine checks the shapes itself, and cannot leave its buffers.
             Op::Linalg(linalg) => require(

@@ -1,21 +1,23 @@
 //! Which values of a decomposition to keep.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Not};
 use std::sync::Arc;
 
 use tensorhlo_linalg::{Order, Resolution};
 
+use crate::symmetry::{Sector, Space, Symmetry};
 use crate::types::c128;
-use crate::{Error, Result};
+use crate::{Error, Result, Tensor};
 
-/// A singular value or an eigenvalue. Those of a dense tensor are all in sector 0, and have the weight 1.
+/// A singular value or an eigenvalue. Those of a dense tensor are all in the vacuum sector, and have the weight 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Weighted {
     /// The value.
     pub value: c128,
-    /// The number of its symmetry sector.
-    pub sector: usize,
+    /// Its symmetry sector.
+    pub sector: Sector,
     /// How many states it stands for: the dimension of that sector.
     pub weight: f64,
 }
@@ -62,7 +64,7 @@ struct Leaf {
 #[derive(Clone, Debug)]
 enum Limit {
     Rank(usize),
-    Space(Vec<usize>),
+    Space(Space),
     /// Absolute and relative, like the next.
     Tolerance(f64, f64),
     Error(f64, f64),
@@ -77,15 +79,53 @@ enum Key {
 }
 
 /// What is known of a truncation before the values are.
-#[derive(Clone, Copy)]
 pub(crate) struct Outline {
     /// The order that puts the kept values first, if the rule has one.
     pub order: Option<Order>,
-    /// In that order, none after this many is kept.
-    pub most: usize,
-    /// All of those are.
-    pub is_fixed: bool,
+    /// For a dense tensor: in that order, none after this many is kept; and whether all of those are.
+    dense: (usize, bool),
+    /// What a symmetric tensor keeps, if the values do not decide it: this space, or else all.
+    by_sector: Option<Option<Space>>,
+    /// That of its spaces, if it has any.
+    pub symmetry: Option<Symmetry>,
     pub broadening: f64,
+}
+
+impl Outline {
+    /// True if just the first [`Outline::most`] values of each sector are kept.
+    pub fn is_fixed(&self, is_symmetric: bool) -> bool {
+        if is_symmetric { self.by_sector.is_some() } else { self.dense.1 }
+    }
+
+    pub fn most(&self, sector: Sector, is_symmetric: bool) -> usize {
+        let space = self.by_sector.as_ref().and_then(Option::as_ref);
+        if is_symmetric { space.map_or(usize::MAX, |space| space.degeneracy(sector)) } else { self.dense.0 }
+    }
+
+    /// Tells it from any other.
+    pub fn words(&self) -> impl Iterator<Item = usize> {
+        let (order, symmetry) = (
+            self.order.map_or(usize::MAX, |order| order as usize),
+            self.symmetry.map_or(usize::MAX, Symmetry::number),
+        );
+        let kind = self.by_sector.as_ref().map_or(0, |space| 1 + usize::from(space.is_some()));
+        let head =
+            [order, symmetry, kind, self.dense.0, self.dense.1.into(), self.broadening.to_bits() as usize];
+        head.into_iter().chain(self.by_sector.iter().flatten().flat_map(Space::words))
+    }
+}
+
+impl Weighted {
+    /// The numbers of the vector `values`, in `blocks` with a sector, its dimension and a count each.
+    pub(crate) fn all(values: &Tensor, blocks: &[(Sector, f64, usize)]) -> Result<Vec<Self>> {
+        let each =
+            blocks.iter().flat_map(|&(sector, weight, count)| std::iter::repeat_n((sector, weight), count));
+        Ok(values
+            .numbers()?
+            .zip(each)
+            .map(|(number, (sector, weight))| Self { value: number.complex(), sector, weight })
+            .collect())
+    }
 }
 
 impl Truncation {
@@ -118,9 +158,9 @@ impl Truncation {
         Self::leaf(Limit::Error(atol, rtol), Key::Magnitude)
     }
 
-    /// In each sector `c`, the `counts[c]` values of the largest magnitude.
-    pub fn space(counts: &[usize]) -> Self {
-        Self::leaf(Limit::Space(counts.into()), Key::Magnitude)
+    /// In each sector, as many values of the largest magnitude as `space` has of it.
+    pub fn space(space: &Space) -> Self {
+        Self::leaf(Limit::Space(space.clone()), Key::Magnitude)
     }
 
     /// The values for which `keep` holds.
@@ -192,6 +232,13 @@ impl Truncation {
                     "`p` must be above 0, and finite for an error, but is {p}"
                 )));
             }
+            if let Limit::Space(space) = limit
+                && (space.is_dual() || Some(space.symmetry()) != self.symmetry())
+            {
+                return Err(Error::Argument(format!(
+                    "the spaces of a truncation have one symmetry and are not dual, unlike {space}"
+                )));
+            }
             if let Limit::Tolerance(atol, rtol) | Limit::Error(atol, rtol) = *limit {
                 sizes.extend([("atol", atol), ("rtol", rtol)]);
             }
@@ -206,9 +253,18 @@ impl Truncation {
 
     pub(crate) fn outline(&self) -> Outline {
         let order = self.rule.leaves().into_iter().find_map(Leaf::order);
-        let (most, is_fixed) =
-            if self.multiplets.is_some() { (usize::MAX, false) } else { self.rule.bound(order) };
-        Outline { order, most, is_fixed, broadening: self.broadening }
+        let (dense, by_sector) = if self.multiplets.is_some() {
+            ((usize::MAX, false), None)
+        } else {
+            (self.rule.bound(order), self.rule.space(order))
+        };
+        Outline { order, dense, by_sector, symmetry: self.symmetry(), broadening: self.broadening }
+    }
+
+    fn symmetry(&self) -> Option<Symmetry> {
+        self.rule.leaves().into_iter().find_map(|leaf| {
+            if let Limit::Space(space) = &leaf.limit { Some(space.symmetry()) } else { None }
+        })
     }
 
     fn edit(mut self, edit: &dyn Fn(&mut Leaf)) -> Self {
@@ -254,7 +310,28 @@ impl Rule {
         }
     }
 
-    /// [`Outline::most`] and [`Outline::is_fixed`], for a dense tensor.
+    /// [`Outline::by_sector`]
+    fn space(&self, order: Option<Order>) -> Option<Option<Space>> {
+        match self {
+            Self::All => Some(None),
+            Self::Leaf(leaf @ Leaf { limit: Limit::Space(space), .. })
+                if order.is_some() && leaf.order() == order =>
+            {
+                Some(Some(space.clone()))
+            }
+            Self::And(both) | Self::Or(both) => {
+                Some(match (both[0].space(order)?, both[1].space(order)?, self) {
+                    (Some(a), Some(b), Self::And(_)) => a.infimum(&b).ok(),
+                    (Some(a), Some(b), _) => a.supremum(&b).ok(),
+                    (a, b, Self::And(_)) => a.or(b),
+                    _ => None,
+                })
+            }
+            Self::Leaf(_) | Self::Not(_) => None,
+        }
+    }
+
+    /// [`Outline::dense`]
     fn bound(&self, order: Option<Order>) -> (usize, bool) {
         let join = |both: &[Self; 2], choose: fn(usize, usize) -> usize| {
             let [a, b] = both.each_ref().map(|rule| rule.bound(order));
@@ -266,7 +343,7 @@ impl Rule {
             Self::Or(both) => join(both, usize::max),
             Self::Leaf(leaf) if order.is_some() && leaf.order() == order => match &leaf.limit {
                 Limit::Rank(rank) => (*rank, true),
-                Limit::Space(counts) => (counts.first().copied().unwrap_or(0), true),
+                Limit::Space(space) => (space.degeneracy(Sector::UNIT), true),
                 Limit::Tolerance(..) | Limit::Error(..) => (usize::MAX, false),
             },
             Self::Leaf(_) | Self::Not(_) => (usize::MAX, false),
@@ -318,10 +395,13 @@ impl Leaf {
                 });
                 values.len() - within(&mut best_first.iter().rev(), &cost, (allowed / unit).powf(self.p))
             }
-            Limit::Space(ref counts) => {
-                let mut room = counts.clone();
+            Limit::Space(ref space) => {
+                let mut room = HashMap::<Sector, usize>::from_iter(space.sectors());
                 best_first.retain(|i| {
-                    room.get_mut(values[*i].sector).filter(|room| **room > 0).map(|room| *room -= 1).is_some()
+                    room.get_mut(&values[*i].sector)
+                        .filter(|room| **room > 0)
+                        .map(|room| *room -= 1)
+                        .is_some()
                 });
                 best_first.len()
             }

@@ -1,6 +1,6 @@
 //! Arithmetic element by element, written in the notation so that it promotes types by the same rules.
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::ops::{Add, Div, Mul, Neg, Range, Sub};
 
 use super::{apply, program};
 use crate::runtime::Key;
@@ -12,21 +12,32 @@ use crate::{Error, Notation, Result};
 fn formula(template: &'static str, operands: &[Operand]) -> Result<Tensor> {
     apply(Key::new(template, operands), operands, |types| {
         let (first, last) = (types[0].shape(), types[types.len() - 1].shape());
-        if first != last && !first.is_empty() && !last.is_empty() {
+        let structure = operands.iter().find_map(|operand| operand.signature().2.structure());
+        if first != last && !first.is_empty() && !last.is_empty() && structure.is_none() {
             return Err(Error::Argument(format!(
                 "the shapes {first:?} and {last:?} differ; only scalars broadcast"
             )));
         }
-        let labels = join((0..first.len().max(last.len())).map(|axis| format!("i{axis}")), ",");
+        let labels = |axes: Range<usize>| join(axes.map(|axis| format!("i{axis}")), ",");
+        let labels = match structure {
+            Some(own) => format!("{};{}", labels(0..own.split()), labels(own.split()..own.rank())),
+            None => labels(0..first.len().max(last.len())),
+        };
         let operand =
             |name: &str, shape: &[usize]| if shape.is_empty() { name.into() } else { format!("{name}[#]") };
-        let text = template
+        let mut text = template
             .replace('X', &operand("x", first))
             .replace('Y', &operand("y", last))
             .replace('#', &labels);
-        program(&Notation::parse(&text)?, &["x", "y"], types)
+        // In a plane, fermions get no twists. The conjugate alone has to move legs.
+        if structure.is_some() && template != CONJUGATE {
+            text = format!("@planar begin\n{text}\nend");
+        }
+        program(&*Notation::cached(&text)?, &["x", "y"], types)
     })
 }
+
+const CONJUGATE: &str = "[#] := conj(X)";
 
 macro_rules! functions {
     ($($(#[$doc:meta])* $name:ident $template:literal)*) => {
@@ -52,13 +63,47 @@ functions! {
     real "[#] := real(X)"
     /// The imaginary parts, as real numbers.
     imag "[#] := imag(X)"
-    /// The complex conjugate.
-    conj "[#] := conj(X)"
-    /// The sum of all elements.
-    sum "sum(#; X)"
 }
 
 impl Tensor {
+    /// The complex conjugate. The legs of a symmetric tensor get the dual spaces.
+    pub fn conj(&self) -> Result<Self> {
+        formula(CONJUGATE, &[self.as_operand()?])
+    }
+
+    /// The sum of all elements.
+    pub fn sum(&self) -> Result<Self> {
+        if let Some(structure) = self.structure() {
+            return Err(Error::Argument(format!(
+                "the elements of {structure} have no sum that respects the symmetry; see `tr`"
+            )));
+        }
+        formula("sum(#; X)", &[self.as_operand()?])
+    }
+
+    /// `Σ conj(self)·other`. Here and in [`Tensor::norm`] and [`Tensor::tr`], a block counts with its sector's dimension.
+    pub fn inner(&self, other: impl AsOperand) -> Result<Self> {
+        formula("conj(X) * Y", &[self.as_operand()?, other.as_operand()?])
+    }
+
+    /// The trace of a map whose codomain is its domain: for a dense tensor, the two halves of its axes. Fermions get no sign.
+    pub fn tr(&self) -> Result<Self> {
+        let operands = [self.as_operand()?];
+        apply(Key::new("tr", &operands), &operands, |types| {
+            let labels = join((0..self.shape().len() / 2).map(|axis| format!("i{axis}")), ",");
+            program(&*Notation::cached(&format!("@planar x[{labels};{labels}]"))?, &["x"], types)
+        })
+    }
+
+    /// The one number of a tensor whose axes all have the size 1, as a tensor of rank 0. Without a block, it is 0.
+    pub fn scalar(&self) -> Result<Self> {
+        let is_one = self.structure().is_none_or(|own| own.legs().all(|leg| leg.dim() == 1.0));
+        if !is_one || self.shape().iter().any(|extent| *extent != 1) {
+            return Err(Error::Argument(format!("{:?} is not a scalar", self.as_operand()?)));
+        }
+        self.stored().sum()
+    }
+
     /// The Frobenius norm, a real scalar. It neither overflows nor underflows on the way, and its slope at 0 is 0.
     pub fn norm(&self) -> Result<Self> {
         // The result does not depend on the scale, so neither do its derivatives.

@@ -1,6 +1,7 @@
 //! Operations that need no macro. Each is a small program, cached and traced like any other.
 
 mod arithmetic;
+mod legs;
 mod networks;
 mod shape;
 

@@ -7,7 +7,7 @@ use ndarray::SliceInfoElem;
 use crate::ir::{Builder, Op, Value, Window};
 use crate::runtime::{Callable, Key};
 use crate::tensor::{AsOperand, Destination, Operand, Tensor};
-use crate::types::{DType, Dims, Kind, Type, volume};
+use crate::types::{DType, Dims, Kind, Role, Type, volume};
 use crate::{Error, Result};
 
 /// A slice of a tensor, as the target of `=`, `+=` or `-=`; see [`Tensor::slice_mut`].
@@ -26,7 +26,7 @@ struct Range {
 }
 
 /// Applies the operation that `build` makes of its operands' values.
-fn operation(
+pub(super) fn operation(
     key: Key,
     operands: &[Operand],
     build: impl FnOnce(&mut Builder, &[Value]) -> Result<Value>,
@@ -40,6 +40,7 @@ fn callable(
     build: impl FnOnce(&mut Builder, &[Value]) -> Result<Value>,
 ) -> Result<Arc<Callable>> {
     Callable::cached(&key, operands, |_| {
+        operands.iter().try_for_each(refuse_symmetric)?;
         let mut builder = Builder::default();
         let inputs = Vec::from_iter(operands.iter().map(|operand| builder.input("x", operand.stored_type())));
         let dense = |(input, operand): (Value, &Operand)| {
@@ -51,9 +52,19 @@ fn callable(
     })
 }
 
+fn refuse_symmetric(operand: &Operand) -> Result<()> {
+    match operand.signature().2 {
+        Role::Symmetric(_) => Err(Error::Argument(format!(
+            "{operand:?} is symmetric, so it cannot be reshaped, sliced or joined; see `block`, `to_dense` and `Structure::isometry`"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 impl Tensor {
     /// The same elements in another shape, in row-major order. Nothing is copied.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        refuse_symmetric(&self.as_operand()?)?;
         let ty = Type::new(self.dtype(), shape);
         if volume(ty.shape.clone()) != volume(self.ty().shape.clone()) {
             return Err(Error::Argument(format!(
@@ -75,6 +86,7 @@ impl Tensor {
 
     /// The elements in another type, converted as `as` does. A real type takes the real parts.
     pub fn cast(&self, dtype: DType) -> Result<Self> {
+        self.structure().map_or(Ok(()), |own| own.check_dtype(dtype))?;
         let operands = [self.stored().as_operand()?];
         let key = Key::new("cast", &operands).with([dtype as usize]);
         let stored = operation(key, &operands, |builder, x| Ok(builder.convert(x[0], dtype)))?;

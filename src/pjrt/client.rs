@@ -36,6 +36,8 @@ pub(crate) struct Executable {
     client: &'static Client,
     executable: Owned,
     operands: Vec<Type>,
+    /// The arguments after those, which stay on the device.
+    kept: Vec<Owned>,
     results: Vec<Type>,
 }
 
@@ -214,7 +216,13 @@ impl Client {
         let destroy = |api: Api, executable| unsafe {
             api.call(sys::ExecutableDestroy { executable, ..Default::default() }).map(drop)
         };
-        Executable { client: self, executable: Owned { api: self.api, handle, destroy }, operands, results }
+        Executable {
+            client: self,
+            executable: Owned { api: self.api, handle, destroy },
+            operands,
+            kept: Vec::new(),
+            results,
+        }
     }
 }
 
@@ -238,30 +246,55 @@ impl Executable {
         }
     }
 
+    /// Copies `data` to the device, as the next argument after the operands in every run.
+    pub fn keep(&mut self, ty: &Type, data: &[u8]) -> Result<()> {
+        // SAFETY: with these semantics, the plugin is done with `data` when the call returns.
+        let (buffer, _done) = unsafe { self.send(ty, data, sys::IMMUTABLE_DURING_CALL) }?;
+        self.kept.push(buffer);
+        Ok(())
+    }
+
+    /// A buffer with `data`, and an event that waits, when it is dropped, until the plugin has let go of that.
+    unsafe fn send(
+        &self,
+        ty: &Type,
+        data: &[u8],
+        host_buffer_semantics: std::ffi::c_int,
+    ) -> Result<(Owned, Owned)> {
+        let Client { api, client, device, .. } = *self.client;
+        assert_eq!(data.len() as f64, ty.bytes());
+        let arguments = sys::BufferFromHost {
+            client,
+            data: data.as_ptr(),
+            r#type: sys::buffer_type(ty.dtype),
+            dims: ty.shape.as_ptr(),
+            num_dims: ty.rank(),
+            host_buffer_semantics,
+            device,
+            ..Default::default()
+        };
+        // SAFETY: `data` has the size of `ty`, and the caller keeps it for as long as the semantics ask.
+        let sent = unsafe { api.call(arguments) }?;
+        Ok((
+            api.own_buffer(sent.buffer),
+            Owned { api, handle: sent.done_with_host_buffer, destroy: Api::wait },
+        ))
+    }
+
     /// Runs to completion on row-major data. Aligned data is lent to a CPU plugin without a copy.
     pub fn run(&self, operands: &[&[u8]]) -> Result<Vec<Output>> {
-        let Client { api, client, device, .. } = *self.client;
-        assert!(operands.iter().map(|data| data.len() as f64).eq(self.operands.iter().map(Type::bytes)));
+        let api = self.client.api;
+        assert_eq!(operands.len(), self.operands.len());
         // Locals drop in reverse: first the buffers go, then we wait until the plugin has let go of the data.
         let mut returned = Vec::new();
         let mut buffers = Vec::new();
         for (data, ty) in operands.iter().zip(&self.operands) {
-            let arguments = sys::BufferFromHost {
-                client,
-                data: data.as_ptr(),
-                r#type: sys::buffer_type(ty.dtype),
-                dims: ty.shape.as_ptr(),
-                num_dims: ty.rank(),
-                host_buffer_semantics: sys::IMMUTABLE_ZERO_COPY,
-                device,
-                ..Default::default()
-            };
-            // SAFETY: `data` has the size of `ty`, and stays borrowed until `returned` is dropped.
-            let lent = unsafe { api.call(arguments) }?;
-            returned.push(Owned { api, handle: lent.done_with_host_buffer, destroy: Api::wait });
-            buffers.push(api.own_buffer(lent.buffer));
+            // SAFETY: `data` stays borrowed until `returned` is dropped.
+            let (buffer, done) = unsafe { self.send(ty, data, sys::IMMUTABLE_ZERO_COPY) }?;
+            returned.push(done);
+            buffers.push(buffer);
         }
-        let inputs: Vec<Handle> = buffers.iter().map(|buffer| buffer.handle).collect();
+        let inputs: Vec<Handle> = buffers.iter().chain(&self.kept).map(|buffer| buffer.handle).collect();
         let (mut outputs, mut finished) = (vec![null_mut(); self.results.len()], null_mut());
         let (input_list, output_list, mut options) =
             (inputs.as_ptr(), outputs.as_mut_ptr(), sys::ExecuteOptions::default());

@@ -135,6 +135,7 @@ structs! {
 
 pub const API_MAJOR_VERSION: c_int = 0;
 pub const FFI_EXTENSION: c_int = 5;
+pub const IMMUTABLE_DURING_CALL: c_int = 0;
 pub const IMMUTABLE_ZERO_COPY: c_int = 2;
 
 /// The number of an element type.
@@ -168,6 +169,7 @@ mod tests {
             ),
             format!("PJRT_API_MAJOR == {API_MAJOR_VERSION}"),
             format!("PJRT_Extension_Type_FFI == {FFI_EXTENSION}"),
+            format!("PJRT_HostBufferSemantics_kImmutableOnlyDuringCall == {IMMUTABLE_DURING_CALL}"),
             format!("PJRT_HostBufferSemantics_kImmutableZeroCopy == {IMMUTABLE_ZERO_COPY}"),
         ]);
         let c_name = |dtype: DType| format!("{dtype:?}").replace('I', "S");

@@ -1,26 +1,23 @@
 //! The programs that were used last, so that a repeated call parses, plans and compiles nothing.
 
 use std::borrow::Cow;
-use std::num::NonZeroUsize;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use lru::LruCache;
 use smallvec::SmallVec;
 
 use super::{Engine, Executable, Results};
 use crate::Result;
+use crate::cache::{Cache, lock};
 use crate::cpu::Memory;
 use crate::ir::Program;
 use crate::tensor::Operand;
 use crate::trace::Trace;
-use crate::types::OperandType;
+use crate::types::{OperandType, Role};
 
-/// An XLA executable holds three memory mappings, of which a process may have some 65,000.
-const CAPACITY: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// For how many layouts of its operands a program stays loaded.
 const VARIANTS: usize = 8;
 
-/// All that a program depends on, as a list of words. Making one allocates nothing.
+/// All that a program depends on, as a list of words. For dense operands, making one allocates nothing.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Key(SmallVec<[usize; 32]>);
 
@@ -37,10 +34,20 @@ impl Key {
         ]);
         for operand in operands {
             let (dtype, shape, role) = operand.signature();
-            key.0.push(shape.len() << 8 | (role as usize) << 6 | dtype as usize);
-            key.0.extend_from_slice(shape);
+            let (kind, words) = match role {
+                Role::Dense => (0, shape),
+                Role::Number => (1, shape),
+                Role::Diagonal => (2, shape),
+                Role::Symmetric(structure) => (3, structure.key()),
+            };
+            key.0.push(words.len() << 8 | kind << 6 | dtype as usize);
+            key.0.extend_from_slice(words);
         }
         key
+    }
+
+    pub fn words(&self) -> &[usize] {
+        &self.0
     }
 
     pub fn with(mut self, words: impl IntoIterator<Item = usize>) -> Self {
@@ -54,27 +61,6 @@ impl Key {
         let word = |bytes: &[u8]| bytes.iter().fold(1, |word, byte| word << 8 | usize::from(*byte));
         self.with(text.as_bytes().chunks(7).map(word))
     }
-}
-
-pub(crate) struct Cache<T>(LazyLock<Mutex<LruCache<Vec<usize>, Arc<T>>>>);
-
-impl<T> Cache<T> {
-    pub const fn new() -> Self {
-        Self(LazyLock::new(|| Mutex::new(LruCache::sparse(CAPACITY))))
-    }
-
-    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
-        lock(&self.0).get(&key.0[..]).cloned()
-    }
-
-    pub fn put(&self, key: &Key, value: Arc<T>) {
-        lock(&self.0).put(key.0.to_vec(), value);
-    }
-}
-
-/// No lock here guards a half-made change, so one that was held during a panic is as good as before.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A program that is loaded when it first runs, on the engine of that moment.
@@ -112,12 +98,13 @@ impl Callable {
         build: impl FnOnce(Vec<OperandType>) -> Result<Program>,
     ) -> Result<Arc<Self>> {
         static CACHE: Cache<Callable> = Cache::new();
-        if let Some(found) = CACHE.get(key) {
+        if let Some(found) = CACHE.get(key.words()) {
             return Ok(found);
         }
-        let callable = Arc::new(Self::new(build(operands.iter().map(Operand::ty).collect())?));
-        CACHE.put(key, callable.clone());
-        Ok(callable)
+        let program = build(operands.iter().map(Operand::ty).collect())?;
+        // Its kernels will hold about as much again.
+        let bytes = 2 * program.table_bytes();
+        Ok(CACHE.put(key.words().into(), Self::new(program), bytes))
     }
 
     /// Runs the program, or records it if an operand is traced.
@@ -191,6 +178,7 @@ impl Callable {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cache::MOST_ENTRIES;
     use crate::{AsOperand, DType, Notation, Tensor};
 
     #[test]
@@ -206,10 +194,10 @@ mod tests {
             Arc::downgrade(&Callable::cached(&Key::new("test", &operands), &operands, build).unwrap())
         };
         let first = get(0);
-        for len in 0..2 * CAPACITY.get() {
+        for len in 0..2 * MOST_ENTRIES {
             assert!(get(len).ptr_eq(&get(len)));
         }
-        assert_eq!(builds, 2 * CAPACITY.get());
+        assert_eq!(builds, 2 * MOST_ENTRIES);
         assert!(first.upgrade().is_none());
     }
 }

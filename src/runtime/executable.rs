@@ -9,14 +9,14 @@ use crate::cpu::{self, Buffer, Direct, Memory, Plan};
 use crate::ir::Program;
 use crate::tensor::{AsOperand, Data, Operand, Tensor};
 use crate::types::{Role, Type, c128};
-use crate::{Error, Result, error, pjrt};
+use crate::{Error, Module, Result, error, pjrt};
 
 /// A program on an engine. It can run any number of times, and from several threads at once.
 pub struct Executable {
     operands: Vec<(String, Type)>,
     results: Vec<Type>,
-    /// Of the results.
-    roles: Vec<Role>,
+    /// Of the operands, and of the results.
+    roles: [Vec<Role>; 2],
     multiply_adds: f64,
     pub(super) memory: Memory,
     code: Code,
@@ -50,7 +50,7 @@ impl Program {
         Ok(Executable {
             operands: self.operands().map(|(name, ty)| (name.into(), ty.clone())).collect(),
             results: self.results().map(|(_, ty)| ty.clone()).collect(),
-            roles: self.origin.roles.clone(),
+            roles: [self.origin.operands.clone(), self.origin.roles.clone()],
             multiply_adds,
             memory,
             code,
@@ -79,6 +79,16 @@ impl Executable {
     /// Operands of different Rust types can be passed as `&[&dyn AsOperand]`.
     pub fn run(&self, operands: &[impl AsOperand]) -> Result<Vec<Tensor>> {
         let operands = Operand::all(operands.iter().map(AsOperand::as_operand))?;
+        for (k, (operand, (name, ty))) in operands.iter().zip(&self.operands).enumerate() {
+            let role = self.roles[0].get(k).unwrap_or(&Role::Dense);
+            if operand.signature().2.structure() != role.structure() {
+                return Err(wrong_operand(
+                    name,
+                    &role.operand_type(ty.dtype, &role.whole(ty).shape),
+                    operand,
+                ));
+            }
+        }
         let mut results = Vec::with_capacity(self.results.len());
         self.call(&operands, &mut [], |result| results.push(result))?;
         Ok(results)
@@ -101,10 +111,8 @@ impl Executable {
             let (needed, given) = (self.operands.len(), operands.len());
             return Err(Error::Argument(format!("the program takes {needed} operands, but got {given}")));
         }
-        let mut roles = self.roles.iter();
-        let mut take = |result: Tensor| {
-            take(if roles.next() == Some(&Role::Diagonal) { result.in_role(Role::Diagonal) } else { result })
-        };
+        let mut roles = self.roles[1].iter();
+        let mut take = |result: Tensor| take(result.in_role(roles.next().unwrap_or(&Role::Dense)));
         // Plain numbers are converted into these cells.
         let mut cells = SmallVec::<[c128; 6]>::from_elem(c128::ZERO, operands.len());
         let mut data = SmallVec::<[&[u8]; 6]>::new();
@@ -114,6 +122,7 @@ impl Executable {
                 continue;
             }
             data.push(match (operand.signature(), operand.data(!self.memory.orders.is_empty())?) {
+                ((dtype, _, Role::Symmetric(_)), Data::Bytes(bytes)) if dtype == ty.dtype => bytes,
                 ((dtype, shape, _), Data::Bytes(bytes))
                     if dtype == ty.dtype && shape.iter().eq(&ty.shape) =>
                 {
@@ -123,11 +132,7 @@ impl Executable {
                     *cell = ty.dtype.cell(number);
                     &bytemuck::bytes_of(cell)[..ty.dtype.size()]
                 }
-                _ => {
-                    return Err(Error::Argument(format!(
-                        "operand `{name}` must be {ty}, but is {operand:?}"
-                    )));
-                }
+                _ => return Err(wrong_operand(name, ty, operand)),
             });
         }
         let Code::Direct(direct) = &self.code else {
@@ -173,6 +178,18 @@ impl Executable {
                 types.zip(results).map(|(ty, numbers)| Tensor::from_numbers(ty, numbers)).collect()
             }
         }
+    }
+}
+
+#[cold]
+fn wrong_operand(name: &str, wanted: &dyn fmt::Display, operand: &Operand) -> Error {
+    Error::Argument(format!("operand `{name}` must be {wanted}, but is {operand:?}"))
+}
+
+impl Module {
+    /// What `main` takes after the operands: the indices and factors of the operations on symmetric tensors.
+    pub fn tables(&self) -> Result<Vec<Tensor>> {
+        self.table_data().map(|(ty, bytes)| Tensor::from_bytes(ty.clone(), bytes)).collect()
     }
 }
 

@@ -9,7 +9,7 @@ mod xla;
 
 use std::cell::Cell;
 
-pub(crate) use cache::{Cache, Callable, Key, lock};
+pub(crate) use cache::{Callable, Key};
 pub use executable::Executable;
 pub(crate) use executable::Results;
 pub use site::Site;

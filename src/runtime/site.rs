@@ -70,7 +70,10 @@ impl Site {
         let (key, options, outputs) =
             (Key::new(self.source, operands), &Options::default(), Outputs::ResultsAndUpdates);
         let truncations = &notation.truncations_for(self.names, operands)?;
-        if notation.depends_on_numbers(truncations) {
+        if notation.depends_on_numbers(
+            truncations,
+            operands.iter().any(|operand| operand.signature().2.structure().is_some()),
+        ) {
             return Ok(Staged { notation, names: self.names, options, outputs, truncations }
                 .run(key, operands)?
                 .1);

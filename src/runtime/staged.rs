@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Callable, Key, Results};
 use crate::front::{Notation, Options, Outputs, Stages, Wanted};
+use crate::ir::Cut;
 use crate::linalg::{Truncation, Weighted};
 use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::trace::Trace;
@@ -22,30 +23,23 @@ pub(crate) struct Staged<'a> {
 impl Staged<'_> {
     /// The last stage, and its results. `key` tells the notation, the options and the operands' types from all others.
     pub fn run(&self, mut key: Key, operands: &[Operand]) -> Result<(Arc<Callable>, Results)> {
-        let mut by_value = Vec::new();
-        for (number, outline) in self.truncations.iter().map(Truncation::outline).enumerate() {
-            let order = outline.order.map_or(usize::MAX, |order| order as usize);
-            key = key.with([
-                order,
-                outline.most,
-                outline.is_fixed.into(),
-                outline.broadening.to_bits() as usize,
-            ]);
-            by_value.extend((!outline.is_fixed).then_some(number));
-        }
+        key = self.truncations.iter().fold(key, |key, truncation| key.with(truncation.outline().words()));
         let wanted = if Trace::innermost(operands).is_some() { Wanted::Traced } else { Wanted::Next };
         let (mut key, mut cuts, mut carried) = (key.with([wanted as usize]), Vec::new(), Vec::new());
-        for number in by_value {
-            let (_, results) = self.stage(&key, operands, &carried, &cuts, wanted)?;
-            let kept = self.keeps(number, &results[results.len() - 1])?;
+        loop {
+            let mut stage = self.stage(&key, operands, &cuts, wanted)?;
+            if stage.program.origin.cut.is_none() && self.options.reworks_whole() {
+                (stage, carried) =
+                    (self.stage(&key.clone().with([]), operands, &cuts, Wanted::Whole)?, Vec::new());
+            }
+            let all =
+                operands.iter().map(AsOperand::as_operand).chain(carried.iter().map(AsOperand::as_operand));
+            let results = stage.call(&Operand::all(all)?)?;
+            let Some(cut) = &stage.program.origin.cut else { return Ok((stage, results)) };
+            let kept = self.keeps(cut, &results[results.len() - 1])?;
             key = key.with(kept.chunk_by(|a, b| a == b).map(|run| 2 * run.len() + usize::from(run[0])));
             cuts.push(kept);
             carried.extend(results);
-        }
-        if self.options.reworks_whole() {
-            self.stage(&key, operands, &[], &cuts, Wanted::Whole)
-        } else {
-            self.stage(&key, operands, &carried, &cuts, wanted)
         }
     }
 
@@ -53,35 +47,27 @@ impl Staged<'_> {
         &self,
         key: &Key,
         operands: &[Operand],
-        carried: &[Tensor],
         cuts: &[Vec<bool>],
         wanted: Wanted,
-    ) -> Result<(Arc<Callable>, Results)> {
-        let callable = Callable::cached(key, operands, |types| {
+    ) -> Result<Arc<Callable>> {
+        Callable::cached(key, operands, |types| {
             let (operands, stages) = (
                 self.names.iter().copied().zip(types),
                 Stages { truncations: self.truncations, cuts, wanted },
             );
             self.notation.lower(&Vec::from_iter(operands), self.options, self.outputs, stages)
-        })?;
-        let all = operands.iter().map(AsOperand::as_operand).chain(carried.iter().map(AsOperand::as_operand));
-        let results = callable.call(&Operand::all(all)?)?;
-        Ok((callable, results))
+        })
     }
 
-    fn keeps(&self, number: usize, values: &Tensor) -> Result<Vec<bool>> {
-        let numbers = values.numbers().map_err(|fault| match fault {
-            Error::Argument(_) => self
-                .notation
-                .needs_fixed_rank(number, "in a function that is compiled by `jit` or `prepare`, or printed"),
+    fn keeps(&self, cut: &Cut, values: &Tensor) -> Result<Vec<bool>> {
+        let weighted = Weighted::all(values, &cut.blocks).map_err(|fault| match fault {
+            Error::Argument(_) => self.notation.needs_fixed_rank(
+                cut.number,
+                "in a function that is compiled by `jit` or `prepare`, or printed",
+            ),
             other => other,
         })?;
-        let weighted = Vec::from_iter(numbers.map(|number| Weighted {
-            value: number.complex(),
-            sector: 0,
-            weight: 1.0,
-        }));
-        self.truncations[number]
+        self.truncations[cut.number]
             .keeps_within(&weighted, ir::scalar(values.dtype()).map_or(0.0, |scalar| scalar.epsilon()))
     }
 }

@@ -4,7 +4,8 @@ use std::sync::{Mutex, OnceLock};
 
 use tensorhlo_linalg::Routine;
 
-use super::{disk, lock};
+use super::disk;
+use crate::cache::lock;
 use crate::cpu::{self, Buffer, Call};
 use crate::hlo::{self, Target};
 use crate::ir::Program;
@@ -46,12 +47,18 @@ fn client(with_kernels: bool) -> Result<&'static Client> {
 }
 
 pub(super) fn compile(program: &Program, target: Target) -> Result<pjrt::Executable> {
-    let module = program.stablehlo(target)?.to_string();
+    let lowered = program.stablehlo(target)?;
+    let mut executable = load(program, &lowered.to_string())?;
+    lowered.table_data().try_for_each(|(ty, bytes)| executable.keep(ty, bytes))?;
+    Ok(executable)
+}
+
+fn load(program: &Program, module: &str) -> Result<pjrt::Executable> {
     let operands = || program.operands().map(|(_, ty)| ty.clone()).collect();
     let (client, results) =
         (client(module.contains("custom_call"))?, || program.results().map(|(_, ty)| ty.clone()).collect());
     let entry =
-        (module.lines().count() >= WORTH_KEEPING).then(|| disk::Entry::new(&module, &client.path)).flatten();
+        (module.lines().count() >= WORTH_KEEPING).then(|| disk::Entry::new(module, &client.path)).flatten();
     if let Some(Ok(executable)) = entry
         .as_ref()
         .and_then(disk::Entry::read)
@@ -59,7 +66,7 @@ pub(super) fn compile(program: &Program, target: Target) -> Result<pjrt::Executa
     {
         return Ok(executable);
     }
-    let executable = client.compile(&module, operands(), results())?;
+    let executable = client.compile(module, operands(), results())?;
     entry.and_then(|entry| entry.write(&executable.serialize().ok()?));
     Ok(executable)
 }

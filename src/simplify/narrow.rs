@@ -23,6 +23,13 @@ pub(super) fn run(mut program: Cow<Program>) -> Cow<Program> {
             if let Op::Result(_, k) = program.node(*user).op { Some((*user, k)) } else { None }
         };
         let factors = Vec::from_iter(users[value.0].iter().filter_map(factor));
+        if let Op::Linalg(Linalg { more, blocks: Some(blocks), .. }) = &mut program.to_mut().nodes[value.0].op
+        {
+            if factors.is_empty() {
+                (*more, *blocks) = (Vec::new(), blocks[..2].into());
+            }
+            continue;
+        }
         let used =
             factors.iter().map(|(factor, k)| reach(&program, *factor, &users[factor.0], BOND[*k])).max();
         let nodes = &mut program.to_mut().nodes;

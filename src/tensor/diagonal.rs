@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use super::symmetric::Symmetric;
 use super::{Storage, Tensor, allocate};
 use crate::tensor::AsOperand;
 use crate::types::{Role, Type};
@@ -27,18 +28,23 @@ impl Tensor {
     /// ```
     pub fn from_diagonal(vector: impl AsOperand) -> Result<Self> {
         let vector = Self::new(vector)?;
-        if vector.ty().rank() != 1 {
-            return Err(Error::Argument(format!("a diagonal is a vector, but this is {}", vector.ty())));
+        if vector.ty().rank() != 1 || vector.structure().is_some() {
+            return Err(Error::Argument(format!(
+                "a diagonal is a vector, but this is {:?}",
+                vector.as_operand()?
+            )));
         }
-        Ok(vector.in_role(Role::Diagonal))
+        Ok(vector.in_role(&Role::Diagonal))
     }
 
     /// True if only the diagonal is stored.
     pub fn is_diagonal(&self) -> bool {
         matches!(self.0.storage, Storage::Diagonal(_))
+            || self.structure().is_some_and(|own| own.is_diagonal())
     }
 
-    /// The diagonal of a square matrix, as a vector.
+    /// The diagonal of a square matrix, as a vector. For a symmetric tensor, it must be diagonal, and each multiplet
+    /// has one value.
     pub fn diagonal(&self) -> Result<Self> {
         let matrix = self;
         if self.is_diagonal() { Ok(self.stored().clone()) } else { tensor!([i] := matrix[i, i]) }
@@ -46,27 +52,52 @@ impl Tensor {
 
     /// The same tensor, with all its elements stored.
     pub fn to_dense(&self) -> Result<Self> {
-        if self.is_diagonal() { self.recorded_reshape(self.shape()) } else { Ok(self.clone()) }
+        match self.structure() {
+            Some(structure) => self.embedded(structure),
+            None if self.is_diagonal() => self.recorded_reshape(self.shape()),
+            None => Ok(self.clone()),
+        }
     }
 
-    /// What a program is given: the diagonal, or else this tensor.
+    /// What a program is given: the diagonal, the blocks, or else this tensor.
     #[inline]
     pub(crate) fn stored(&self) -> &Self {
-        if let Storage::Diagonal(diagonal) = &self.0.storage { &diagonal.vector } else { self }
+        match &self.0.storage {
+            Storage::Diagonal(diagonal) => &diagonal.vector,
+            Storage::Symmetric(symmetric) => &symmetric.flat,
+            _ => self,
+        }
     }
 
     /// The inverse of [`Tensor::stored`].
-    pub(crate) fn in_role(self, role: Role) -> Self {
-        if role != Role::Diagonal {
+    #[inline]
+    pub(crate) fn in_role(self, role: &Role) -> Self {
+        if matches!(role, Role::Dense | Role::Number) {
             return self;
         }
         let ty = role.whole(self.ty());
-        Self::from_storage(ty, Storage::Diagonal(Box::new(Diagonal { vector: self, dense: OnceLock::new() })))
+        Self::from_storage(
+            ty,
+            match role {
+                Role::Diagonal => {
+                    Storage::Diagonal(Box::new(Diagonal { vector: self, dense: OnceLock::new() }))
+                }
+                _ => Storage::Symmetric(Box::new(Symmetric { flat: self, role: role.clone() })),
+            },
+        )
     }
 
     /// What a tensor in `role` would store of these elements.
-    pub(crate) fn stored_as(&self, role: Role) -> Result<Self> {
-        if role == Role::Diagonal { self.diagonal() } else { self.to_dense() }
+    pub(crate) fn stored_as(&self, role: &Role) -> Result<Self> {
+        match role {
+            _ if self.structure() != role.structure() => {
+                let wanted = role.structure().map_or("a dense tensor".into(), ToString::to_string);
+                Err(Error::Argument(format!("{:?} is given where {wanted} is needed", self.as_operand()?)))
+            }
+            Role::Symmetric(_) => Ok(self.stored().clone()),
+            Role::Diagonal => self.diagonal(),
+            _ => self.to_dense(),
+        }
     }
 }
 

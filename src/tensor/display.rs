@@ -9,9 +9,23 @@ const ABRIDGE_FROM: usize = 1000;
 const EDGE: usize = 3;
 
 /// Nested lists, with each number in the shortest form that reads back exactly, or to the given precision.
-/// A diagonal tensor is `diag([…])`. A large tensor is abridged, unless the format is `{:#}`.
+/// A diagonal tensor is `diag([…])`, and a symmetric one its spaces and then its blocks. A large tensor is abridged,
+/// unless the format is `{:#}`.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(structure) = self.structure() {
+            write!(f, "{structure}")?;
+            for (sector, _) in structure.blocks().filter(|_| self.traced().is_none()) {
+                write!(
+                    f,
+                    "\n{}:{}",
+                    structure.symmetry().label(sector),
+                    if structure.is_diagonal() { ' ' } else { '\n' }
+                )?;
+                fmt::Display::fmt(&self.block(sector).map_err(|_| fmt::Error)?, f)?;
+            }
+            return Ok(());
+        }
         if self.is_diagonal() {
             f.write_str("diag(")?;
             return fmt::Display::fmt(self.stored(), f).and(f.write_str(")"));

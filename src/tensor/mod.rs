@@ -4,6 +4,7 @@ mod diagonal;
 mod display;
 mod operand;
 mod permuted;
+mod symmetric;
 
 use std::sync::Arc;
 
@@ -19,7 +20,8 @@ use crate::{Error, Result, pjrt};
 
 /// An array whose element type and shape are run-time values.
 ///
-/// Storage is row-major, or [diagonal](Tensor::from_diagonal). Clones share it, and writing to one never changes another.
+/// Storage is row-major, [diagonal](Tensor::from_diagonal) or [symmetric](crate::symmetry). Clones share it, and writing
+/// to one never changes another.
 ///
 /// Inside [`jit`](crate::jit) a tensor is a stand-in, which has a type but no numbers to read.
 #[derive(Clone)]
@@ -39,6 +41,7 @@ pub(crate) enum Storage {
     Shared(Tensor),
     Traced(Traced),
     Diagonal(Box<diagonal::Diagonal>),
+    Symmetric(Box<symmetric::Symmetric>),
 }
 
 impl Tensor {
@@ -111,7 +114,7 @@ impl Tensor {
         self.ty().dtype
     }
 
-    /// The extent of each axis.
+    /// The extent of each axis: for a symmetric tensor that of its dense form, and for anyons the number of multiplets.
     pub fn shape(&self) -> &[usize] {
         &self.ty().shape
     }
@@ -160,7 +163,7 @@ impl Tensor {
         Self::from_storage(ty, Storage::Own(buffer))
     }
 
-    fn from_bytes(ty: Type, bytes: &[u8]) -> Result<Self> {
+    pub(crate) fn from_bytes(ty: Type, bytes: &[u8]) -> Result<Self> {
         if ty.bytes() != bytes.len() as f64 {
             return Err(wrong_count(&ty, bytes.len() / ty.dtype.size()));
         }
@@ -185,6 +188,10 @@ impl Tensor {
             Storage::Shared(owner) => owner.bytes(),
             Storage::Traced(traced) => traced.data()?.bytes(),
             Storage::Diagonal(diagonal) => diagonal.dense(self.ty())?.bytes(),
+            Storage::Symmetric(_) => Err(Error::Argument(
+                "a symmetric tensor has blocks instead of elements; see `block`, `parameters` and `to_dense`"
+                    .into(),
+            )),
         }
     }
 

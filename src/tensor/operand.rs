@@ -24,7 +24,7 @@ enum Form<'a> {
     Permuted(Box<Permuted<'a>>),
     Number(Number),
     /// Memory that a program may update in place.
-    Lent(DType, Cow<'a, [usize]>, &'a mut [u8]),
+    Lent(DType, Cow<'a, [usize]>, &'a mut [u8], &'a Role),
 }
 
 /// Anything that a program can read: a [`Tensor`], an `ndarray` array or view of any strides, or a number.
@@ -78,7 +78,16 @@ impl<'a> Operand<'a> {
     #[inline]
     pub(crate) fn has_type(&self, ty: &OperandType) -> bool {
         let (dtype, shape, role) = self.signature();
-        dtype == ty.dtype() && shape.iter().eq(ty.shape()) && role == ty.role()
+        match (role, ty) {
+            (Role::Symmetric(own), OperandType::Symmetric(other, structure)) => {
+                dtype == *other && own == structure
+            }
+            (Role::Dense, OperandType::Tensor(ty)) | (Role::Diagonal, OperandType::Diagonal(ty)) => {
+                dtype == ty.dtype && shape.iter().eq(&ty.shape)
+            }
+            (Role::Number, OperandType::Number(other)) => dtype == *other,
+            _ => false,
+        }
     }
 
     pub(crate) fn is_lent(&self) -> bool {
@@ -91,7 +100,7 @@ impl<'a> Operand<'a> {
     /// The memory, if it is lent. The operand keeps its type, and has no data left.
     pub(crate) fn take_lent(&mut self) -> Option<&'a mut [u8]> {
         match &mut self.0 {
-            Form::Lent(_, _, bytes) => Some(std::mem::take(bytes)),
+            Form::Lent(_, _, bytes, _) => Some(std::mem::take(bytes)),
             Form::Permuted(array) => array.bytes.take_lent(),
             _ => None,
         }
@@ -99,11 +108,8 @@ impl<'a> Operand<'a> {
 
     /// The type for which a program must be built in order to take this operand.
     pub fn ty(&self) -> OperandType {
-        match self.signature() {
-            (dtype, shape, Role::Dense) => OperandType::Tensor(Type::new(dtype, shape)),
-            (dtype, shape, Role::Diagonal) => OperandType::Diagonal(Type::new(dtype, shape)),
-            (dtype, _, Role::Number) => OperandType::Number(dtype),
-        }
+        let (dtype, shape, role) = self.signature();
+        role.operand_type(dtype, shape)
     }
 
     pub(crate) fn owned(tensor: Tensor) -> Self {
@@ -111,20 +117,21 @@ impl<'a> Operand<'a> {
     }
 
     #[inline]
-    pub(crate) fn signature(&self) -> (DType, &[usize], Role) {
+    pub(crate) fn signature(&self) -> (DType, &[usize], &Role) {
         match &self.0 {
             Form::Tensor(tensor) => {
                 let role = match &tensor.0.storage {
-                    Storage::Diagonal(_) => Role::Diagonal,
-                    Storage::Traced(traced) if traced.is_number => Role::Number,
-                    _ => Role::Dense,
+                    Storage::Diagonal(_) => &Role::Diagonal,
+                    Storage::Symmetric(symmetric) => &symmetric.role,
+                    Storage::Traced(traced) if traced.is_number => &Role::Number,
+                    _ => &Role::Dense,
                 };
                 (tensor.dtype(), tensor.shape(), role)
             }
-            Form::Array(dtype, shape, _) => (*dtype, shape, Role::Dense),
-            Form::Permuted(array) => (array.ty.dtype, &array.ty.shape, Role::Dense),
-            Form::Lent(dtype, shape, _) => (*dtype, shape, Role::Dense),
-            Form::Number(number) => (number.dtype(), &[], Role::Number),
+            Form::Array(dtype, shape, _) => (*dtype, shape, &Role::Dense),
+            Form::Permuted(array) => (array.ty.dtype, &array.ty.shape, &Role::Dense),
+            Form::Lent(dtype, shape, _, role) => (*dtype, shape, role),
+            Form::Number(number) => (number.dtype(), &[], &Role::Number),
         }
     }
 
@@ -137,7 +144,11 @@ impl<'a> Operand<'a> {
     /// The diagonal, if only that is stored.
     #[inline]
     pub(crate) fn diagonal(&self) -> Option<&Tensor> {
-        if let Form::Tensor(tensor) = &self.0 { tensor.is_diagonal().then(|| tensor.stored()) } else { None }
+        if let Form::Tensor(tensor) = &self.0 {
+            matches!(tensor.0.storage, Storage::Diagonal(_)).then(|| tensor.stored())
+        } else {
+            None
+        }
     }
 
     /// The axes from the outermost in, unless they are row-major.
@@ -152,9 +163,10 @@ impl<'a> Operand<'a> {
         match &self.0 {
             Form::Permuted(array) if as_it_lies => Ok(Data::Bytes(array.bytes.get())),
             Form::Permuted(array) => array.row_major()?.bytes().map(Data::Bytes),
+            Form::Tensor(tensor) if tensor.structure().is_some() => tensor.stored().bytes().map(Data::Bytes),
             Form::Tensor(tensor) => tensor.bytes().map(Data::Bytes),
             Form::Array(_, _, bytes) => Ok(Data::Bytes(bytes)),
-            Form::Lent(_, _, bytes) => Ok(Data::Bytes(bytes)),
+            Form::Lent(_, _, bytes, _) => Ok(Data::Bytes(bytes)),
             Form::Number(number) => Ok(Data::Number(*number)),
         }
     }
@@ -169,7 +181,7 @@ impl<'a> Operand<'a> {
             Form::Tensor(tensor) => Ok(Tensor::clone(tensor)),
             Form::Permuted(array) => array.row_major().cloned(),
             Form::Array(dtype, shape, bytes) => Tensor::from_bytes(Type::new(*dtype, shape), bytes),
-            Form::Lent(dtype, shape, bytes) => Tensor::from_bytes(Type::new(*dtype, shape), bytes),
+            Form::Lent(_, _, bytes, role) => Ok(Tensor::from_bytes(self.stored_type(), bytes)?.in_role(role)),
             Form::Number(number) => Tensor::from_numbers(&Type::new(number.dtype(), &[]), [*number]),
         }
     }
@@ -179,6 +191,7 @@ impl fmt::Debug for Operand<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match (&self.0, self.signature()) {
             (Form::Number(number), _) => write!(f, "the number {number}"),
+            (_, (.., Role::Symmetric(_))) => write!(f, "{}", self.ty()),
             (_, (dtype, shape, _)) => write!(f, "{}", Type::new(dtype, shape)),
         }
     }
@@ -189,7 +202,8 @@ impl AsOperand for Operand<'_> {
         Ok(Operand(match &self.0 {
             Form::Tensor(tensor) => Form::Tensor(Cow::Borrowed(tensor)),
             Form::Array(dtype, shape, bytes) => Form::Array(*dtype, shape, bytes),
-            Form::Lent(dtype, shape, bytes) => Form::Array(*dtype, shape, bytes),
+            Form::Lent(dtype, shape, bytes, Role::Dense) => Form::Array(*dtype, shape, bytes),
+            Form::Lent(..) => Form::Tensor(Cow::Owned(self.to_tensor()?)),
             Form::Permuted(array) => Form::Permuted(array.borrowed()),
             Form::Number(number) => Form::Number(*number),
         }))
@@ -209,6 +223,22 @@ impl AsOperand for Tensor {
     }
 }
 
+impl Tensor {
+    /// What it stores, if no clone shares that.
+    #[inline]
+    fn own_memory(&mut self) -> Option<(&Type, &mut [u8], &Role)> {
+        let Inner { ty, storage } = Arc::get_mut(&mut self.0)?;
+        match storage {
+            Storage::Own(buffer) => Some((ty, buffer, &Role::Dense)),
+            // A diagonal may be replaced by a whole tensor.
+            Storage::Symmetric(own) if own.role.structure().is_some_and(|own| !own.is_diagonal()) => {
+                Some((ty, own.flat.own_memory()?.1, &own.role))
+            }
+            _ => None,
+        }
+    }
+}
+
 impl Destination for Tensor {
     fn old_value(&self) -> Result<Operand<'_>> {
         self.as_operand()
@@ -216,13 +246,11 @@ impl Destination for Tensor {
 
     /// Only memory that no clone shares is lent.
     fn lend(&mut self) -> Result<Operand<'_>> {
-        if !matches!(Arc::get_mut(&mut self.0), Some(Inner { storage: Storage::Own(_), .. })) {
+        if self.own_memory().is_none() {
             return self.old_value();
         }
-        let Some(Inner { ty, storage: Storage::Own(buffer) }) = Arc::get_mut(&mut self.0) else {
-            unreachable!("checked above")
-        };
-        Ok(Operand(Form::Lent(ty.dtype, Cow::Borrowed(&ty.shape), buffer)))
+        let (ty, bytes, role) = self.own_memory().expect("checked above");
+        Ok(Operand(Form::Lent(ty.dtype, Cow::Borrowed(&ty.shape), bytes, role)))
     }
 
     fn set_value(&mut self, value: Tensor) -> Result<()> {
@@ -268,6 +296,7 @@ impl<T: Element, D: Dimension> Destination for ArrayRef<T, D> {
             T::DTYPE,
             Cow::Owned(shape),
             bytemuck::cast_slice_mut(self.as_slice_mut().unwrap_or_default()),
+            &Role::Dense,
         )))
     }
 

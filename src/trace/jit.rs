@@ -5,8 +5,9 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::{AsTree, Closure, Flat, InPlace, Parts, Recording, Trace, Tree};
+use crate::cache::Cache;
 use crate::ir::Value;
-use crate::runtime::{Cache, Key};
+use crate::runtime::Key;
 use crate::types::Role;
 use crate::{Module, Program, Result, Target};
 
@@ -132,25 +133,26 @@ impl<F: Function<S>, S> Jit<F, S> {
 
     fn trace(&self, arguments: &Flat) -> Result<Arc<(Closure, Vec<usize>)>> {
         let key = Key::new("jit", &arguments.leaves).with(arguments.lengths.iter().copied());
-        if let Some(found) = self.traces.get(&key) {
+        if let Some(found) = self.traces.get(key.words()) {
             return Ok(found);
         }
         let mut recording = Recording::default();
         recording.memory_limit = self.memory_limit;
         let parameters = recording.parameters(&arguments.leaves);
         let (results, roles, lengths) = recording.apply(&self.function, &parameters, arguments)?;
-        recording.builder.origin.roles = roles;
-        let traced = Arc::new((recording.closure(&parameters, &results)?, lengths));
+        (recording.builder.origin.roles, recording.builder.origin.operands) = (roles, arguments.roles());
+        let closure = recording.closure(&parameters, &results)?;
         // A stand-in from an enclosing trace is of no use to a later call.
-        if traced.0.captured.iter().all(|tensor| tensor.traced().is_none()) {
-            self.traces.put(&key, traced.clone());
+        if closure.captured.iter().any(|tensor| tensor.traced().is_some()) {
+            return Ok(Arc::new((closure, lengths)));
         }
-        Ok(traced)
+        let bytes = closure.callable.program.table_bytes();
+        Ok(self.traces.put(key.words().into(), (closure, lengths), bytes))
     }
 }
 
 impl Recording {
-    /// Records `function` on `values`, arranged like `arguments`. Returns its results, which of them are diagonal, and
+    /// Records `function` on `values`, arranged like `arguments`. Returns its results, their roles, and
     /// the lengths of their vectors.
     pub(crate) fn apply<F: Function<S>, S>(
         &mut self,

@@ -17,8 +17,9 @@ pub use store::{Destinations, InPlace, in_place, store};
 pub use tree::{AsTree, Tree};
 pub(crate) use tree::{Flat, Parts};
 
+use crate::cache::lock;
 use crate::ir::Value;
-use crate::runtime::{Callable, Results, lock};
+use crate::runtime::{Callable, Results};
 use crate::tensor::{Operand, Storage, Tensor};
 use crate::types::Role;
 use crate::{Error, Result};
@@ -71,8 +72,8 @@ impl Trace {
     }
 
     /// A stand-in for `value`.
-    pub fn tensor(self: &Arc<Self>, value: Value, role: Role) -> Result<Tensor> {
-        let is_number = role == Role::Number;
+    pub fn tensor(self: &Arc<Self>, value: Value, role: &Role) -> Result<Tensor> {
+        let is_number = *role == Role::Number;
         let (ty, _held) =
             self.edit(|recording| Ok((recording.builder.ty(value).clone(), recording.hold(value))))?;
         Ok(Tensor::from_storage(
@@ -103,7 +104,11 @@ impl Trace {
             let arguments: Vec<Value> = arguments.collect();
             Ok(builder.inline(program, &arguments))
         })?;
-        results.into_iter().enumerate().map(|(k, value)| self.tensor(value, program.origin.role(k))).collect()
+        results
+            .into_iter()
+            .enumerate()
+            .map(|(k, value)| self.tensor(value, &program.origin.role(k)))
+            .collect()
     }
 }
 

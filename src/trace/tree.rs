@@ -41,9 +41,9 @@ impl<'a> Flat<'a> {
         Ok(flat)
     }
 
-    /// Which leaves are diagonal. The others count as dense.
+    /// Plain numbers count as dense.
     pub(crate) fn roles(&self) -> Vec<Role> {
-        self.leaves.iter().map(|leaf| leaf.diagonal().map_or(Role::Dense, |_| Role::Diagonal)).collect()
+        self.leaves.iter().map(|leaf| leaf.signature().2.as_tensor()).collect()
     }
 }
 

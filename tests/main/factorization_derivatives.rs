@@ -18,13 +18,6 @@ fn loss(parts: Vec<Tensor>) -> Result<Tensor> {
     })
 }
 
-/// The slope of `f` along `direction`, to fourth order in the step.
-fn slope(f: impl Fn(&Tensor) -> Result<Tensor>, a: &Tensor, direction: &Tensor) -> Tensor {
-    let at = |t: f64| f(&(a + (t * direction).unwrap()).unwrap()).unwrap();
-    let [far_left, left, right, far_right] = [-2e-3, -1e-3, 1e-3, 2e-3].map(at);
-    (((8 * (right - left).unwrap()).unwrap() - (far_right - far_left).unwrap()).unwrap() / 12e-3).unwrap()
-}
-
 /// Both modes at first order, and with `twice` at second.
 #[track_caller]
 fn check_derivatives(name: &str, function: Function, a: &Tensor, twice: bool) {

@@ -45,6 +45,13 @@ pub fn size(x: Result<Tensor>) -> f64 {
     x.unwrap().norm().unwrap().item().unwrap()
 }
 
+/// The slope of `f` along `direction`, to fourth order in the step.
+pub fn slope(f: impl Fn(&Tensor) -> Result<Tensor>, a: &Tensor, direction: &Tensor) -> Tensor {
+    let at = |t: f64| f(&(a + (t * direction).unwrap()).unwrap()).unwrap();
+    let [far_left, left, right, far_right] = [-2e-3, -1e-3, 1e-3, 2e-3].map(at);
+    (((8 * (right - left).unwrap()).unwrap() - (far_right - far_left).unwrap()).unwrap() / 12e-3).unwrap()
+}
+
 /// The message of an error that must come.
 #[track_caller]
 pub fn fault<T>(outcome: Result<T>) -> String {

@@ -1,6 +1,7 @@
 //! The rules that choose values, and cuts that depend on them.
 
 use tensorhlo::linalg::{self, Truncation, Weighted};
+use tensorhlo::symmetry::{SU2, Space};
 use tensorhlo::{Constant, DType, Result, Tensor, code_hlo, gradient, jit, prepare, tensor};
 
 use crate::support::*;
@@ -14,7 +15,7 @@ fn kept(truncation: Truncation, all: &[f64]) -> Vec<f64> {
 fn kept_in_sectors(truncation: Truncation, all: &[(f64, usize)]) -> Vec<f64> {
     let weighted = |&(value, sector): &(f64, usize)| Weighted {
         value: value.into(),
-        sector,
+        sector: (2 * sector as i32).into(),
         weight: (2 * sector + 1) as f64,
     };
     let keeps = truncation.keeps(&Vec::from_iter(all.iter().map(weighted))).unwrap();
@@ -31,8 +32,8 @@ fn weights_count_in_ranks_and_norms_but_not_in_comparisons() {
     assert_eq!(spins(Truncation::tolerance(0.0, 0.32)), [0.8]);
     assert_eq!(spins(Truncation::error(0.27f64.sqrt(), 0.0)), [0.8, 0.3]);
     assert_eq!(spins(Truncation::error(0.29f64.sqrt(), 0.0)), [0.8]);
-    assert_eq!(spins(Truncation::space(&[1, 1])), [0.8, 0.3]);
-    assert_eq!(spins(Truncation::space(&[5])), [0.8, 0.1]);
+    assert_eq!(spins(Truncation::space(&Space::new(SU2, [(0, 1), (2, 1)]).unwrap())), [0.8, 0.3]);
+    assert_eq!(spins(Truncation::space(&Space::new(SU2, [(0, 5)]).unwrap())), [0.8, 0.1]);
 }
 
 #[test]

@@ -123,7 +123,7 @@ impl Reader {
     }
 
     pub fn indices(&mut self, pair: Pair) -> Indices {
-        let mut indices = Indices { labels: Vec::new(), split: None, span: span(&pair) };
+        let mut indices = Indices { labels: Vec::new(), split: None, is_adjoint: false, span: span(&pair) };
         for part in pair.into_inner() {
             match part.as_rule() {
                 Rule::semicolon => indices.split = Some(indices.labels.len()),
@@ -142,6 +142,7 @@ impl Reader {
         Indices {
             labels: numbers.iter().map(|n| self.label(n.to_string(), span.clone())).collect(),
             split: None,
+            is_adjoint: false,
             span,
         }
     }
@@ -173,7 +174,7 @@ fn swap_sides(indices: &mut Indices) -> Result<()> {
     };
     let split = indices.split.or((rank <= 2).then_some(rank / 2)).ok_or_else(unclear)?;
     indices.labels.rotate_left(split);
-    indices.split = indices.split.map(|split| rank - split);
+    (indices.split, indices.is_adjoint) = (Some(rank - split), true);
     Ok(())
 }
 

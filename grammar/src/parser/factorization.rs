@@ -60,9 +60,11 @@ pub(super) fn read(pair: Pair, settings: &Settings) -> Result<Factorization> {
     let statement = |(value, labels): (Expr, Vec<Label>)| Statement {
         // No name is empty, so no operand is taken for this target.
         target: Name { text: String::new(), span: value.span.clone() },
-        indices: Some(Indices { labels, split: None, span: value.span.clone() }),
+        indices: Some(Indices { labels, split: None, is_adjoint: false, span: value.span.clone() }),
         assign: Assign::Define,
         value,
+        crossed: None,
+        mode: settings.mode,
         order: order.clone(),
         label_names: reader.label_names.clone(),
     };

@@ -35,7 +35,7 @@ const MACROS: [&str; 9] = [
 /// What the macros and options before a statement, or before its block, say.
 #[derive(Clone, Default)]
 struct Settings<'a> {
-    planar: bool,
+    mode: Mode,
     in_block: bool,
     order: Option<Pair<'a>>,
 }
@@ -100,7 +100,11 @@ fn line<'a>(pair: Pair<'a>, blocks: &mut Vec<(Span, Settings<'a>)>) -> Result<It
         let (at, first) = (span(&part), part.clone().into_inner().next());
         match (part.as_rule(), first) {
             (Rule::macro_name, Some(word)) if MACROS.contains(&word.as_str()) => {
-                settings.planar |= word.as_str().starts_with("plan")
+                settings.mode = match word.as_str() {
+                    "planar" => Mode::Planar,
+                    "plansor" => Mode::Plansor,
+                    _ => settings.mode,
+                }
             }
             (Rule::macro_name, _) => {
                 return Err(Diagnostic::new(format!("unknown macro `{}`", part.as_str())).at(&at));
@@ -171,11 +175,23 @@ fn statement(pair: Pair, captured: Option<Name>, settings: &Settings) -> Result<
     if let Some(stray) = order.iter().flatten().find(|label| label.id >= known && !settings.in_block) {
         return Err(Diagnostic::new("`order` names a label that the statement does not have").at(&stray.span));
     }
-    let mut statement = Statement { target, indices, assign, value, order, label_names: reader.label_names };
-    if settings.planar {
-        crossings::remove(&mut statement)?;
-    }
+    let mut statement = Statement {
+        target,
+        indices,
+        assign,
+        value,
+        crossed: None,
+        mode: settings.mode,
+        order,
+        label_names: reader.label_names,
+    };
+    let written = (settings.mode != Mode::Tensor).then(|| statement.clone());
+    let has_crossings = written.is_some() && crossings::remove(&mut statement)?;
     labels::resolve(&mut statement)?;
+    if let Some(mut written) = written.filter(|_| has_crossings) {
+        labels::resolve(&mut written)?;
+        statement.crossed = Some(written.value);
+    }
     Ok(statement)
 }
 

@@ -15,6 +15,8 @@ use crate::field::Field;
 use crate::matrix::{largest, norm, scale_columns, zeros};
 use crate::{Kind, Order, Result};
 
+const NOT_HERMITIAN: &str = "was given a matrix that is not Hermitian; `eig` takes any";
+
 /// All values, and vectors for the first of them: `A·v = s·u`. Only an SVD has a `v` of its own.
 pub(crate) struct Found<T> {
     pub values: Vec<c64>,
@@ -47,7 +49,7 @@ pub(crate) fn run<T: Field>(
         Kind::Eigh => {
             let (a, scale) = a.scaled::<T>()?;
             if checks && !is_hermitian(a.as_ref(), T::SCALAR.epsilon().powf(0.25)) {
-                return Err("was given a matrix that is not Hermitian; `eig` takes any".into());
+                return Err(NOT_HERMITIAN.into());
             }
             hermitian(a, wanted)?.store(scale, false, results)
         }
@@ -127,8 +129,22 @@ pub(crate) fn fix_gauge<T: Field>(mut u: MatMut<T>, v: Option<MatMut<T>>) {
 
 /// To within `tolerance`, in the Frobenius norm.
 pub(crate) fn is_hermitian<T: Field>(a: MatRef<T>, tolerance: f64) -> bool {
-    let skew: f64 = mirrored(a.nrows()).map(|(i, j)| (a[(i, j)] - a[(j, i)].star()).square()).sum();
-    skew.sqrt() <= tolerance * norm(a)
+    skew(a) <= tolerance * norm(a)
+}
+
+fn skew<T: Field>(a: MatRef<T>) -> f64 {
+    mirrored(a.nrows()).map(|(i, j)| (a[(i, j)] - a[(j, i)].star()).square()).sum::<f64>().sqrt()
+}
+
+/// For the matrix that has these `blocks`.
+pub(crate) fn check_hermitian<'a>(blocks: impl Iterator<Item = &'a Input<'a, 'a>>) -> Result {
+    let (mut excess, mut allowed) = (0f64, 0f64);
+    for block in blocks {
+        let (a, scale) = block.scaled::<c64>()?;
+        excess = excess.hypot(skew(a.as_ref()) * scale);
+        allowed = allowed.hypot(block.scalar.epsilon().powf(0.25) * norm(a.as_ref()) * scale);
+    }
+    if excess <= allowed { Ok(()) } else { Err(NOT_HERMITIAN.into()) }
 }
 
 /// The places of the lower triangle, in blocks whose mirror images stay in the cache.

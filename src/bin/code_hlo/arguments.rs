@@ -67,6 +67,9 @@ pub struct Flags {
     /// Add the tangents jvp_C, … when these operands move along the operands tangent_A, … [default: all, along ones]
     #[arg(long, value_name = "A,B", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
     pub jvp: Option<Vec<String>>,
+    /// Write the tables that a printed module of symmetric tensors takes after its operands
+    #[arg(long, value_name = "FILE.npz")]
+    pub tables: Option<PathBuf>,
     /// Draw each network and its contraction tree
     #[arg(long, value_name = "FILE")]
     pub svg: Option<PathBuf>,
@@ -121,6 +124,7 @@ pub fn parse() -> Result<Job, Failure> {
         .map_or(Command::Print, |(_, c)| c);
     let misplaced = [
         (flags.emit.is_some() && command != Command::Print, "--emit is for printing, without a command"),
+        (flags.tables.is_some() && command != Command::Print, "--tables is for printing, without a command"),
         (flags.svg.is_some() && command != Command::Plan, "--svg goes with `plan`"),
         (flags.output.is_some() && command != Command::Run, "-o goes with `run`"),
         (

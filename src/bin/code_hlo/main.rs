@@ -76,7 +76,7 @@ fn execute(job: &Job, out: &mut impl Write) -> Result<(), Failure> {
     } else {
         Engine::Pjrt(target)
     };
-    if matches!(job.command, Command::Run | Command::Bench) && notation.cuts_by_value(&options)? {
+    if matches!(job.command, Command::Run | Command::Bench) && notation.cuts_by_value(&types, &options)? {
         let destination = |results| report::Destination::new(job.flags.output.as_deref(), results);
         destination(notation.results().len())?;
         let named = Vec::from_iter(types.iter().map(|(name, _)| *name).zip(operands.load()?));
@@ -90,7 +90,10 @@ fn execute(job: &Job, out: &mut impl Write) -> Result<(), Failure> {
     let program = notation.program(&types, &options)?;
     match job.command {
         Command::Print => {
-            let module = || program.stablehlo(job.flags.target.map_or(Target::Portable, Into::into));
+            let module = || {
+                let module = program.stablehlo(job.flags.target.map_or(Target::Portable, Into::into))?;
+                job.flags.tables.iter().try_for_each(|path| report::tables(&module, path)).map(|()| module)
+            };
             match job.flags.emit.unwrap_or(Emit::Stablehlo) {
                 Emit::Stablehlo => write!(out, "{}", module()?)?,
                 Emit::Generic => write!(out, "{}", module()?.generic())?,

@@ -17,7 +17,7 @@ pub struct Operands {
 }
 
 enum Origin {
-    Random(Type),
+    Random(OperandType),
     Number(Number),
     /// An index into `files`, and the array's name there.
     Array(usize, String),
@@ -114,9 +114,12 @@ impl Operands {
 
     pub fn types(&mut self) -> tensorhlo::Result<Vec<(String, OperandType)>> {
         let mut ty = |origin: &Origin| match origin {
-            Origin::Random(ty) => Ok(ty.clone().into()),
+            Origin::Random(ty) => Ok(ty.clone()),
             Origin::Number(number) => Ok(OperandType::Number(number.dtype())),
-            Origin::Array(file, name) => self.files[*file].ty(name).map(Into::into),
+            Origin::Array(file, name) => {
+                let (ty, structure) = (self.files[*file].ty(name)?, self.files[*file].structure(name)?);
+                Ok(structure.map_or(ty.clone().into(), |own| OperandType::Symmetric(ty.dtype(), own)))
+            }
         };
         self.entries.iter().map(|(name, origin)| Ok((name.clone(), ty(origin)?))).collect()
     }
@@ -138,7 +141,11 @@ impl Operands {
 
     pub fn load(&mut self) -> tensorhlo::Result<Vec<Value>> {
         let mut load = |seed: usize, origin: &Origin| match origin {
-            Origin::Random(ty) => random(ty, seed as u64).map(Value::Tensor),
+            Origin::Random(OperandType::Tensor(ty)) => random(ty, seed as u64).map(Value::Tensor),
+            Origin::Random(OperandType::Symmetric(dtype, structure)) => {
+                structure.random(*dtype, seed as u64).map(Value::Tensor)
+            }
+            Origin::Random(other) => Err(Error::Argument(format!("there is no random {other}"))),
             Origin::Number(number) => Ok(Value::Number(*number)),
             Origin::Array(file, name) => self.files[*file].read(name).map(Value::Tensor),
         };

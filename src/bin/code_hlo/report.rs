@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::json;
-use tensorhlo::{Cost, Tensor};
+use tensorhlo::{Cost, Module, Tensor};
 
 use crate::Failure;
 use crate::bench::Timing;
@@ -60,6 +60,13 @@ impl<'a> Destination<'a> {
         }
         Ok(())
     }
+}
+
+pub fn tables(module: &Module, path: &Path) -> tensorhlo::Result<()> {
+    let named = Vec::from_iter(
+        module.tables()?.into_iter().enumerate().map(|(k, table)| (format!("table{k}"), table)),
+    );
+    tensorhlo::write_npz(path, named.iter().map(|(name, table)| (name.as_str(), table)))
 }
 
 pub fn plan(cost: &Cost, json: bool, out: &mut impl Write) -> io::Result<()> {

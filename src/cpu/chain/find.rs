@@ -42,7 +42,7 @@ enum Waiting<'a> {
 /// The steps of `plan` in an order that gives the same results, with chains wherever those are quicker.
 /// `labels` is filled here, for the chains to borrow.
 pub(in crate::cpu) fn stages<'a>(plan: &'a Plan, labels: &'a mut Vec<Dims>) -> Vec<Stage<'a>> {
-    let is_large = |step: &Step| matches!(step, Step::Call { call, .. } if call.terms() >= SMALLEST_START);
+    let is_large = |step: &Step| matches!(step, Step::Call { call, .. } if call.table.is_none() && call.terms() >= SMALLEST_START);
     if plan.steps.iter().filter(|step| is_large(step)).count() < 2 {
         return plan.steps.iter().map(Stage::Step).collect();
     }
@@ -161,7 +161,10 @@ impl<'a> Finder<'a> {
     fn link(&self, step: usize) -> Option<Link<'a>> {
         let Step::Call { call, reads, write } = &self.plan.steps[step] else { return None };
         let link = Link { call, reads, write: *write, labels: &self.labels[step] };
-        let is_fixed = call.shift.is_none() && call.operation != Operation::Largest && call.terms() > 0;
+        let is_fixed = call.shift.is_none()
+            && call.table.is_none()
+            && call.operation != Operation::Largest
+            && call.terms() > 0;
         (is_fixed && self.is_whole(&link, OUT, *write)).then_some(link)
     }
 

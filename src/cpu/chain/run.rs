@@ -126,7 +126,7 @@ impl Prepared {
         let kernel = |own: usize| {
             extents[last] = own;
             let accumulate = link.call.accumulate || chain.sums(link);
-            let call = Call { axes: chain.axes(link, &extents), accumulate, ..*link.call };
+            let call = Call { axes: chain.axes(link, &extents), accumulate, ..link.call.clone() };
             Kernel::new(&call, &reads, Self::room(chain, link.write, plan), context)
         };
         [block, extent % block].into_iter().filter(|extent| *extent > 0).map(kernel).collect()

@@ -23,7 +23,7 @@ pub(super) struct Copy {
 }
 
 /// A box as rows that are contiguous in the result.
-struct Tile {
+pub(super) struct Tile {
     /// Where each row starts, in the order of the source's memory.
     rows: Vec<[usize; 3]>,
     width: usize,
@@ -81,12 +81,12 @@ impl Copy {
     }
 
     unsafe fn run_boxes<T: Scalar>(&self, range: Range<usize>, operands: &Operands<T>) {
-        let is_plain = operands.alpha == T::ONE && !operands.conj[0] && !operands.accumulate;
+        let is_plain = operands.is_plain();
         let (stream, full) = (self.is_large && is_plain, self.tiles.full());
         let staging = if is_plain && !stream || full.columns.is_empty() {
             0
         } else {
-            STRIP * (full.width + STRIP) * size_of::<T>()
+            Tile::scratch_bytes(full.width, size_of::<T>())
         };
         machine::with_scratch(staging, |scratch| {
             machine::vectorized(
@@ -111,7 +111,23 @@ impl Copy {
 }
 
 impl Tile {
-    fn new(axes: &[Axis], per_line: Option<usize>) -> Self {
+    /// What [`Tile::run_alone`] needs for a tile of at most `len` elements of this `size`.
+    pub const fn scratch_bytes(len: usize, size: usize) -> usize {
+        STRIP * (len + STRIP) * size
+    }
+
+    /// For a copy that is this one tile.
+    ///
+    /// # Safety
+    /// The tile lies inside the buffers, and `scratch` has [`Tile::scratch_bytes`].
+    #[inline(always)]
+    pub unsafe fn run_alone<T: Scalar>(&self, operands: Operands<T>, scratch: *mut T) {
+        let staging = (!operands.is_plain()).then_some(scratch);
+        // SAFETY: passed on from the caller.
+        unsafe { self.run(operands, staging, false, (operands.lhs, &[])) }
+    }
+
+    pub fn new(axes: &[Axis], per_line: Option<usize>) -> Self {
         let axes: Vec<Axis> = tiles::sorted(axes, OUT).into_iter().filter(|axis| axis.extent > 1).collect();
         let shared = tiles::run(&axes, OUT).min(tiles::run(&axes, LHS));
         // The source's innermost axis is better among the rows, unless the columns would be few without it.

@@ -1,5 +1,6 @@
 //! Picks the kernel for a sum of products.
 
+use super::blocks::Blocks;
 use super::copy::Copy;
 use super::loops::Loops;
 use super::matmul::Matmul;
@@ -17,6 +18,7 @@ pub(super) enum Method {
     Copy(Copy),
     Loops(Box<Loops>),
     Matmul(Box<Matmul>),
+    Blocks(Box<Blocks>),
     /// Parts of the sum, each with its offsets, into a temporary result of its own; then the sum of those.
     Split {
         parts: Vec<([usize; 3], Method)>,
@@ -107,6 +109,7 @@ impl Method {
                 Self::Copy(copy) => copy.run(operands),
                 Self::Loops(loops) => loops.run(operands),
                 Self::Matmul(matmul) => matmul.run(operands),
+                Self::Blocks(blocks) => blocks.run(operands),
                 Self::Split { parts, len, total } => Self::run_split(parts, *len, total, operands),
             }
         }

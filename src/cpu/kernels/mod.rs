@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod ahead;
+mod blocks;
 mod copy;
 mod elementwise;
 mod loops;
@@ -22,6 +23,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tensorhlo_linalg::Routine;
 
+use self::blocks::Blocks;
 use self::elementwise::Elementwise;
 pub(super) use self::machine::{LINE, SECOND_CACHE};
 use self::method::Method;
@@ -96,6 +98,11 @@ impl<T: Scalar> Operands<T> {
     }
 
     #[inline(always)]
+    fn is_plain(&self) -> bool {
+        self.alpha == T::ONE && !self.conj[0] && !self.accumulate
+    }
+
+    #[inline(always)]
     fn swapped(self) -> Self {
         Self { lhs: self.rhs, rhs: self.lhs, conj: [self.conj[1], self.conj[0]], ..self }
     }
@@ -117,9 +124,17 @@ impl Kernel {
         context: Context,
     ) -> Result<Self, String> {
         Self::check(call, reads, write)?;
-        let (dtype, call) = (write.0, Call { axes: simplify(&call.axes), ..*call });
+        let (dtype, call) =
+            (write.0, Call { axes: simplify(&call.axes), table: call.table.clone(), ..*call });
         let work = match call.operation {
             _ if call.terms() == 0 => Work::Nothing,
+            _ if let Some(table) = &call.table => Work::Sum(Method::Blocks(Box::new(Blocks::new(
+                table,
+                call.operation.arity(),
+                dtype,
+                call.terms(),
+                context,
+            )))),
             Operation::Convert | Operation::Map(_) | Operation::Largest => {
                 Work::Elementwise(Elementwise::new(&call.axes, reads[0].0, context.threads))
             }
@@ -212,7 +227,12 @@ fn stays_inside(call: &Call, reads: &[(DType, usize)], write: (DType, usize)) ->
             .shift
             .filter(|shift| shift.buffer == buffer)
             .map_or(0, |s| s.stride.saturating_mul(s.count - 1));
-        call.axes.iter().fold(call.offsets[buffer].saturating_add(shift), reach)
+        let by_loops = call.axes.iter().fold(call.offsets[buffer].saturating_add(shift), reach);
+        by_loops.max(
+            call.table
+                .as_ref()
+                .map_or(0, |table| call.offsets[buffer] + table.reach[buffer].saturating_sub(1)),
+        )
     };
     let has_type = |(i, (dtype, _)): (usize, &(DType, usize))| match call.operation {
         _ if call.shift.is_some() && i + 1 == reads.len() => *dtype == DType::I64,
@@ -232,7 +252,7 @@ fn stays_inside(call: &Call, reads: &[(DType, usize)], write: (DType, usize)) ->
 /// # Safety
 /// Each buffer holds its type, or that is empty. No result overlaps another buffer.
 pub(super) unsafe fn run_routine(
-    routine: Routine,
+    routine: (Routine, Option<&[Vec<[usize; 2]>]>),
     types: &[Type],
     buffers: &[*mut u8],
     reads: usize,

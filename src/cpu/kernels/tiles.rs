@@ -5,6 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::cpu::call::Axis;
+pub(super) use crate::ir::offsets;
 use crate::types::Dims;
 use fastrand::Rng;
 
@@ -255,18 +256,34 @@ pub(super) fn vary(axes: &[Axis], blocks: &mut [usize], rng: &mut Rng) {
     }
 }
 
-/// The offsets of every index of `axes`, with the first axis moving fastest.
-pub(super) fn offsets(axes: &[Axis]) -> Vec<[usize; 3]> {
-    let mut offsets = Vec::with_capacity(size(axes));
-    offsets.push([0; 3]);
-    for axis in axes {
-        let inner = offsets.len();
-        for i in 1..axis.extent {
-            offsets.extend_from_within(..inner);
-            offsets[i * inner..].iter_mut().for_each(|at| (0..3).for_each(|b| at[b] += i * axis.strides[b]));
+/// Calls `visit` with the [`offsets`] of the indices in `range`.
+#[inline(always)]
+pub(super) fn each(axes: &[Axis], range: Range<usize>, mut visit: impl FnMut([usize; 3])) {
+    let (inner, outer) = axes.split_first().unwrap_or((&Axis::SINGLE, &[]));
+    let (mut index, mut left) = (Dims::new(), range.len());
+    let ((mut rest, mut first), mut start) = (divide(range.start, inner.extent), [0; 3]);
+    for axis in outer {
+        let i;
+        (rest, i) = divide(rest, axis.extent);
+        index.push(i);
+        (0..3).for_each(|b| start[b] += i * axis.strides[b]);
+    }
+    while left > 0 {
+        let count = left.min(inner.extent - first);
+        for i in first..first + count {
+            visit([0, 1, 2].map(|b| start[b] + i * inner.strides[b]));
+        }
+        (left, first) = (left - count, 0);
+        for (i, axis) in index.iter_mut().zip(outer) {
+            *i += 1;
+            (0..3).for_each(|b| start[b] += axis.strides[b]);
+            if *i < axis.extent {
+                break;
+            }
+            *i = 0;
+            (0..3).for_each(|b| start[b] -= axis.extent * axis.strides[b]);
         }
     }
-    offsets
 }
 
 /// Enlarges `blocks` until a box holds about `run` elements that lie side by side in `buffer`.

@@ -15,7 +15,7 @@ use super::call::{Call, LHS, OUT, Operation, Shift};
 use super::chain;
 use super::kernels::Context;
 use super::layout::{self, Layout};
-use crate::ir::{Linalg, Node, Op, Program, Repeat, Value, Window};
+use crate::ir::{Linalg, Node, Op, Program, Repeat, Shapes, Value, Window};
 use crate::types::{DType, Dims, Number, Type, row_major};
 
 /// From this rank and length of an intermediate on, layouts that are chosen one by one can get in each other's way.
@@ -78,6 +78,7 @@ pub(crate) enum Step {
     /// `types` has those of the operands, and then those of the results. All are row-major.
     Linalg {
         routine: Routine,
+        blocks: Option<Shapes>,
         types: Vec<Type>,
         reads: Vec<usize>,
         writes: Vec<usize>,
@@ -207,6 +208,7 @@ impl Planner<'_> {
             Op::Largest(operand) if self.program.ty(*operand).is_empty() => self.constant(Number::ZERO, ty),
             _ if self.program.extents(node).contains(&0) => self.constant(Number::ZERO, ty),
             Op::Add(_) | Op::Contract(_) | Op::Trace(_) => return self.sum_of_products(value, node),
+            Op::Blocks(blocks) => return self.blocks(value, blocks),
             Op::Convert(operand) => self.elementwise(Operation::Convert, &[*operand], ty.dtype, value),
             Op::Map(function, operands) => {
                 self.elementwise(Operation::Map(*function), operands, working(ty.dtype), value)
@@ -377,7 +379,13 @@ impl Planner<'_> {
             |ty: &Type| self.slot(ty.dtype, &ty.shape, &Layout::row_major(ty.rank()), Source::Computed);
         let views = Vec::from_iter(types[reads.len()..].iter().map(room));
         let writes = views.iter().map(|view| view.slot).collect();
-        self.plan.steps.push(Step::Linalg { routine: linalg.routine, types, reads, writes });
+        self.plan.steps.push(Step::Linalg {
+            routine: linalg.routine,
+            blocks: linalg.blocks.clone(),
+            types,
+            reads,
+            writes,
+        });
         linalg.operands.iter().for_each(|operand| self.release(*operand));
         self.define(value, views[0].clone());
         self.define_results(value, &views[1..]);

@@ -1,10 +1,11 @@
-//! `add`, `contract` and `trace`. A product that only feeds a sum is computed into it, with the term's scalars.
+//! `add`, `contract`, `trace` and the block operations. A product that only feeds a sum is computed into it,
+//! with the term's scalars.
 
 use super::Planner;
 use super::storage::View;
 use crate::cpu::call::{Call, Operation, Scaling};
 use crate::cpu::layout::{Layout, Reader, Step};
-use crate::ir::{Factor, Node, Op, Term, Value};
+use crate::ir::{Blocks, Factor, Node, Op, Term, Value};
 use crate::types::Dims;
 
 impl<'a> Planner<'a> {
@@ -30,14 +31,47 @@ impl<'a> Planner<'a> {
         }
     }
 
+    pub(super) fn blocks(&mut self, value: Value, blocks: &Blocks) {
+        let ty = self.program.ty(value);
+        let alone = Factor::plain(value, ty.rank()).into();
+        let (sum, term) = self.feeds(value).unwrap_or((value, &alone));
+        self.start_in_place(sum);
+        let flat = |&(operand, conj): &(Value, bool)| {
+            let (view, shape) = (self.views[&operand].clone(), &self.program.ty(operand).shape);
+            let conj = conj ^ view.conj;
+            View {
+                conj,
+                strides: Dims::new(),
+                ..self.dense(View { conj: false, ..view }, shape, &Layout::row_major(shape.len()))
+            }
+        };
+        let (operands, accumulate) =
+            (Vec::from_iter(blocks.operands.iter().map(flat)), self.views.contains_key(&sum));
+        if !accumulate {
+            let view = self.room(sum, Layout::row_major(ty.rank()));
+            self.define(sum, view);
+        }
+        let out = View { strides: Dims::from_elem(1, 1), ..self.views[&sum] };
+        let operation = if operands.len() == 1 { Operation::Permute } else { Operation::Contract };
+        self.scaled(term, accumulate, |planner| {
+            let (call, reads) = planner.emit(operation, &[ty.len()], &out, &operands);
+            call.table = Some(blocks.table.clone());
+            (call, reads)
+        });
+        blocks.operands.iter().for_each(|(operand, _)| self.release(*operand));
+    }
+
     /// The sum, and its term, that a product can be computed into.
     fn feeds(&self, value: Value) -> Option<(Value, &'a Term)> {
         let (program, node) = (self.program, self.program.node(value));
         let [user] = self.users[value.0][..] else { return None };
         let Op::Add(terms) = &program.node(user).op else { return None };
         let term = terms.iter().find(|term| term.factor.value == value)?;
-        let is_product =
-            matches!(node.op, Op::Contract(_) | Op::Trace(_)) && !program.extents(node).contains(&0);
+        let is_product = !program.extents(node).contains(&0)
+            && match node.op {
+                Op::Blocks(_) => node.ty.rank() < 2 && !term.factor.conj,
+                _ => matches!(node.op, Op::Contract(_) | Op::Trace(_)),
+            };
         let scale_is_ready = term.scale.is_none_or(|scale| scale.value < value);
         (is_product && scale_is_ready && !program.is_output(value)).then_some((user, term))
     }

@@ -9,7 +9,7 @@ use super::routines::{phase_turns, stacked, unstacked};
 use super::spectrum::operator;
 use super::{Family, product, signed_sum};
 use crate::diff::jvp::{Jvp, nonzero};
-use crate::ir::{Builder, Decomposed, Factor, Function, Linalg, Piece, Side, Value};
+use crate::ir::{Builder, Decomposed, Factor, Function, Linalg, Matrix, Piece, Side, Value};
 use crate::types::Number;
 
 impl Decomposed {
@@ -139,7 +139,8 @@ impl Jvp<'_> {
             let parts = [kept..size, 0..kept].map(|range| b.part(factor, Side::Columns, range));
             b.join(&parts, Side::Columns)
         });
-        let whole = [u, s, b.duals(decomposed.matrix, u, s, size - kept)];
+        let [matrix, vectors, values] = [decomposed.matrix, u, s].map(|value| Matrix::dense(b, value));
+        let whole = [u, s, matrix.duals(b, &vectors, &values, &[size - kept]).value];
         let rest = Decomposed { whole, kept: size - kept, ..decomposed };
         let (values, [_, block, _]) = (rest.piece(b, Piece::Values), rest.tangents(b, da, false));
         let tangent = b.diagonal(block);

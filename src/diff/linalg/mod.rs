@@ -90,7 +90,8 @@ impl Recording {
         }
         let noise = |y: &Value| {
             let Type { dtype, shape } = self.builder.ty(*y).clone();
-            let noise = Linalg { routine: Routine::Noise, operands: Vec::new(), more: Vec::new() };
+            let noise =
+                Linalg { routine: Routine::Noise, operands: Vec::new(), more: Vec::new(), blocks: None };
             let flat =
                 self.builder.push(Op::Linalg(noise), Type::new(DType::C128, &[shape.iter().product()]));
             let flat = self.builder.convert(flat, dtype);

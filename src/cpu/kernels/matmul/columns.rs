@@ -11,8 +11,9 @@ use crate::cpu::kernels::scalar::Scalar;
 use crate::cpu::kernels::{copy, tiles};
 
 /// So many steps are packed at a time. They use whole lines, whether the operand is contiguous in steps or in columns.
-const STEPS: usize = 16;
+pub(super) const STEPS: usize = 16;
 
+#[derive(Default)]
 pub(super) struct Columns {
     pub vectors: Vec<Vector>,
     /// For each lane of each vector, its offset in the result, and in the operand.
@@ -28,6 +29,7 @@ pub(super) struct Vector {
     /// Where it starts in the result, and in the operand or its packed copy.
     pub out: usize,
     pub operand: usize,
+    source: usize,
     /// The lanes that no earlier vector has. The last one of a run steps back, so as to be whole.
     pub own: Range<u8>,
     /// Its lanes lie side by side in the result.
@@ -46,41 +48,71 @@ impl Columns {
     pub fn new(tile: &[Axis], shape: &Shape) -> Self {
         let (&Shape { lanes, width, .. }, offsets) = (shape, tiles::offsets(tile));
         let (run, count) = (tiles::size(&tile[..shape.choices.run_axes]), offsets.len() / lanes + 1);
-        let [mut targets, mut sources] = [(); 2].map(|()| Vec::with_capacity(count * lanes));
-        let mut vectors = Vec::with_capacity(count);
-        for run in offsets.chunks(run) {
-            for first in (0..run.len()).step_by(lanes) {
-                let start = first.min(run.len().saturating_sub(lanes));
-                let own = (first - start) as u8..lanes.min(run.len() - start) as u8;
-                let (columns, first_lane) = (&run[start..][..own.end.into()], targets.len());
-                let ([out, _, operand], last) = (columns[0], columns[columns.len() - 1]);
-                for (offsets, b) in [(&mut targets, OUT), (&mut sources, RHS)] {
-                    offsets.extend(columns.iter().map(|at| at[b]));
-                    // Lanes past the end repeat the last column, and are never stored.
-                    offsets.resize(first_lane + lanes, last[b]);
-                }
-                let follow =
-                    |offsets: &[usize]| offsets[first_lane..].windows(2).all(|pair| pair[0] + 1 == pair[1]);
-                vectors.push(Vector {
-                    out,
-                    operand,
-                    own,
-                    is_stored_whole: follow(&targets),
-                    is_loaded_whole: follow(&sources),
-                });
-            }
-        }
-        let is_packed = shape.choices.packs_columns || vectors.iter().any(|vector| !vector.is_loaded_whole);
-        let mut columns =
-            Self { vectors, targets, sources, is_packed, singles: Vec::new(), fours: Vec::new() };
-        if is_packed {
-            columns.pair_up(lanes);
-            let panel = width * shape.group(DEPTH).block_size();
-            for (v, vector) in columns.vectors.iter_mut().enumerate() {
-                vector.operand = (v / width * panel + v % width) * lanes;
-            }
-        }
+        let [targets, sources] = [(); 2].map(|()| Vec::with_capacity(count * lanes));
+        let mut columns = Self { vectors: Vec::with_capacity(count), targets, sources, ..Self::default() };
+        offsets.chunks(run).for_each(|run| columns.push_run(run, lanes));
+        columns.finish(shape.choices.packs_columns, [lanes, width], shape.group(DEPTH).block_size());
         columns
+    }
+
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        self.vectors.clear();
+        self.fours.clear();
+        [&mut self.targets, &mut self.sources, &mut self.singles].into_iter().for_each(Vec::clear);
+    }
+
+    /// Adds the columns with these offsets. No vector spans two runs.
+    pub fn push_run(&mut self, run: &[[usize; 3]], lanes: usize) {
+        for first in (0..run.len()).step_by(lanes) {
+            let start = first.min(run.len().saturating_sub(lanes));
+            let own = (first - start) as u8..lanes.min(run.len() - start) as u8;
+            let (columns, first_lane) = (&run[start..][..own.end.into()], self.targets.len());
+            let ([out, _, source], last) = (columns[0], columns[columns.len() - 1]);
+            for (offsets, b) in [(&mut self.targets, OUT), (&mut self.sources, RHS)] {
+                offsets.extend(columns.iter().map(|at| at[b]));
+                // Lanes past the end repeat the last column, and are never stored.
+                offsets.resize(first_lane + lanes, last[b]);
+            }
+            let follow =
+                |offsets: &[usize]| offsets[first_lane..].windows(2).all(|pair| pair[0] + 1 == pair[1]);
+            let (is_stored_whole, is_loaded_whole) = (follow(&self.targets), follow(&self.sources));
+            self.vectors.push(Vector { out, operand: source, source, own, is_stored_whole, is_loaded_whole });
+        }
+    }
+
+    /// Adds at least `lanes` columns that lie side by side in both buffers. A box has only such lines, or only runs.
+    #[inline(always)]
+    pub fn push_line(&mut self, start: [usize; 3], len: usize, lanes: usize) {
+        self.vectors.extend((0..len.div_ceil(lanes)).map(|v| {
+            let at = (v * lanes).min(len - lanes);
+            let (source, own) = (start[RHS] + at, (v * lanes - at) as u8..lanes as u8);
+            Vector {
+                out: start[OUT] + at,
+                operand: source,
+                source,
+                own,
+                is_stored_whole: true,
+                is_loaded_whole: true,
+            }
+        }));
+    }
+
+    /// Lays out the packed copy for `depth` steps, if it `packs` or cannot do without.
+    #[inline(always)]
+    pub fn finish(&mut self, packs: bool, [lanes, width]: [usize; 2], depth: usize) {
+        self.is_packed =
+            packs || !self.sources.is_empty() && self.vectors.iter().any(|vector| !vector.is_loaded_whole);
+        if self.is_packed {
+            if self.sources.is_empty() {
+                self.singles.extend(0..self.vectors.len())
+            } else {
+                self.pair_up(lanes)
+            }
+            for (v, vector) in self.vectors.iter_mut().enumerate() {
+                vector.operand = (v / width * width * depth + v % width) * lanes;
+            }
+        }
     }
 
     /// Finds the vectors that one transposition can pack together.
@@ -123,13 +155,14 @@ impl Columns {
                 for &v in &self.singles {
                     let (vector, mut offsets) = (self.vectors.get_unchecked(v), [0; 16]);
                     let to = to.add(vector.operand + block * STEPS * pitch);
-                    offsets[..lanes].copy_from_slice(sources(v));
                     if vector.is_loaded_whole {
                         for (k, step) in some.iter().enumerate() {
-                            from.add(offsets[0] + step[1]).copy_to_nonoverlapping(to.add(k * pitch), lanes);
+                            from.add(vector.source + step[1])
+                                .copy_to_nonoverlapping(to.add(k * pitch), lanes);
                         }
                         continue;
                     }
+                    offsets[..lanes].copy_from_slice(sources(v));
                     let mut k = 0;
                     while let Some(step) = some.get(k) {
                         if lanes >= 4 && starts >> k & 1 == 1 {

@@ -212,9 +212,14 @@ impl<T: Scalar> Panels<'_, T> {
         // SAFETY: passed on from the caller.
         unsafe {
             for (n, v) in vectors.enumerate() {
-                for lane in self.columns.vectors.get_unchecked(v).own.clone().map(usize::from) {
-                    let (at, values) =
-                        (*self.columns.targets.get_unchecked(v * lanes + lane), values.add(n * lanes + lane));
+                let vector = self.columns.vectors.get_unchecked(v);
+                for lane in vector.own.clone().map(usize::from) {
+                    let at = if vector.is_stored_whole {
+                        vector.out + lane
+                    } else {
+                        *self.columns.targets.get_unchecked(v * lanes + lane)
+                    };
+                    let values = values.add(n * lanes + lane);
                     let pairs = (0..rows).map(|m| (outs[m].add(at), *values.add(m * pitch)));
                     match accumulate {
                         true => pairs.for_each(|(to, value)| *to = (*to).plus(value)),

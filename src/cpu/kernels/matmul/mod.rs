@@ -8,6 +8,7 @@ mod blocking;
 mod columns;
 mod cost;
 mod micro;
+mod small;
 
 use std::ops::Range;
 
@@ -18,6 +19,7 @@ pub(super) use self::blocking::Shape;
 use self::columns::Columns;
 use self::cost::Choices;
 use self::micro::{Panels, Real, STEPS_PER_FETCH};
+pub(super) use self::small::{SCRATCH as SMALL_SCRATCH, Small, Tables};
 use super::ahead::{self, Ahead};
 use super::copy::Copy;
 use super::machine::LINE;
