@@ -51,4 +51,5 @@ pub use types::{DType, Element, Number, OperandType, Type, c64, c128};
 #[doc = include_str!("../docs/rust.md")]
 #[doc = include_str!("../docs/derivatives.md")]
 #[doc = include_str!("../docs/factorizations.md")]
+#[doc = include_str!("../docs/symmetry.md")]
 struct Manual;
