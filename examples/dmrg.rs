@@ -113,7 +113,7 @@ fn dmrg(Arguments { sites, bond, symmetry, tolerance }: Arguments) -> Result<f64
 
     let (mut energy, mut products) = (f64::INFINITY, 0);
     // The neighbours change again at once, so a few products do.
-    let solver = Krylov::default().tolerance(1e-10).budget(4);
+    let solver = Krylov::default().tolerance(1e-10).budget(6);
     for sweep in 1.. {
         let (previous, mut largest) = (energy, 0f64);
         let leftward = (1..sites - 1).rev().map(|i| (i, true));

@@ -1,6 +1,6 @@
 //! Runs part of a program on many inputs at once, along a new first axis.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use crate::ir::{Axis, Builder, Factor, Mark, Node, Op, Term, Value, Window};
 use crate::types::{Dims, Type};
@@ -18,7 +18,7 @@ pub(super) fn run(
         builder,
         count,
         stacks: inputs.iter().copied().zip(stacks.iter().copied()).collect(),
-        waiting: HashMap::new(),
+        waiting: HashMap::default(),
     };
     values.into_iter().for_each(|value| pass.visit(value));
     outputs.iter().map(|output| pass.stack(*output)).collect()

@@ -1,6 +1,6 @@
 //! The forward rule of each operation.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::linalg::Spectra;
 use super::marks::Custom;
@@ -32,7 +32,7 @@ impl<'a> Jvp<'a> {
             tangents: x.iter().copied().zip(tangents.iter().copied()).collect(),
             spectra: Spectra::default(),
             links,
-            calls: HashMap::new(),
+            calls: HashMap::default(),
         }
     }
 

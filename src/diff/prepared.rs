@@ -1,9 +1,10 @@
 //! Derivatives that are taken many times: the function is traced once, and each operator is compiled once.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
+
+use foldhash::HashMap;
 
 use super::operators::{Context, Outcome};
 use super::problem::{Arguments, Operator, Problem, Side};
@@ -100,7 +101,7 @@ impl Programs {
         Self {
             x: problem.x.clone(),
             y: problem.y.clone(),
-            built: Mutex::new(Built { problem, closures: HashMap::new() }),
+            built: Mutex::new(Built { problem, closures: HashMap::default() }),
         }
     }
 

@@ -1,6 +1,8 @@
 //! Checkpoints: what the backward pass needs from inside one is computed again, at the moment it is needed.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+
+use foldhash::HashMap;
 
 use crate::ir::{Builder, Mark, Node, Op, Value};
 
@@ -15,7 +17,7 @@ pub(super) struct Residuals {
 
 impl Residuals {
     pub fn new(builder: &Builder) -> Self {
-        let (mut inside, mut bases) = (HashMap::<Value, Vec<u64>>::new(), HashSet::new());
+        let (mut inside, mut bases) = (HashMap::<Value, Vec<u64>>::default(), HashSet::new());
         for value in (0..builder.len()).map(Value) {
             let op = &builder.node(value).op;
             let mut own: Vec<u64> =
@@ -33,7 +35,7 @@ impl Residuals {
             own.dedup();
             inside.extend((!own.is_empty()).then_some((value, own)));
         }
-        Self { inside, copies: HashMap::new(), bases }
+        Self { inside, copies: HashMap::default(), bases }
     }
 
     /// `value`, or a copy of it that is computed only once `cotangent` is there.

@@ -1,6 +1,8 @@
 //! Transposes a linear program: runs it backwards, with each operation replaced by its adjoint.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+
+use foldhash::HashMap;
 
 use super::linalg::transposed;
 use super::marks::Custom;
@@ -36,7 +38,8 @@ pub(super) fn run(
         };
         linear.extend(is_linear.then_some(value));
     }
-    let mut pass = Transpose { residuals: Residuals::new(builder), recording, linear, parts: HashMap::new() };
+    let mut pass =
+        Transpose { residuals: Residuals::new(builder), recording, linear, parts: HashMap::default() };
     seeds.iter().for_each(|(value, cotangent)| pass.give_value(*value, *cotangent));
     let links: HashMap<Value, &Link> =
         links.iter().filter_map(|link| Some((*link.outputs.first()?, link))).collect();

@@ -1,7 +1,6 @@
 //! Statements: what names are bound to, in which type a statement computes, and how it writes its target.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tensorhlo_grammar::{self as ast, Assign, Diagnostic, ExprKind, Item, Literal, Name, Statement};
 
 use super::expression::{Lowering, Scaled};

@@ -3,7 +3,7 @@
 //! A value keeps the axis order in which its operation made it. A `transpose` appears only where an order is
 //! needed: between the terms of a sum, and on a result.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::labelled::Labelled;
 use super::module::{Block, Ssa};
@@ -13,7 +13,7 @@ use crate::types::{DType, Dims, Number, Type};
 pub(super) fn lower(program: &Program, block: &mut Block, arguments: &[Ssa]) -> Vec<Ssa> {
     let values =
         arguments.iter().cloned().map(Labelled::plain).enumerate().map(|(i, x)| (Value(i), x)).collect();
-    let mut lowering = Lowering { program, block, values, results: HashMap::new() };
+    let mut lowering = Lowering { program, block, values, results: HashMap::default() };
     for (value, node) in program.values().skip(arguments.len()) {
         if let Some(result) = lowering.node(value, node) {
             lowering.values.insert(value, result);

@@ -1,8 +1,9 @@
 //! Builds programs. Takes any numbers as labels and makes them canonical; never makes a node twice.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use indexmap::IndexSet;
 use tensorhlo_linalg::Routine;
 
@@ -12,7 +13,7 @@ use crate::types::{DType, Dims, Number, Type};
 
 #[derive(Default)]
 pub(crate) struct Builder {
-    nodes: IndexSet<Node>,
+    nodes: IndexSet<Node, foldhash::fast::RandomState>,
     inputs: Vec<String>,
     pub origin: Origin,
     /// What it takes in by [`Builder::inline`] is going to be differentiated.

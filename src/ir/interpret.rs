@@ -1,6 +1,6 @@
 //! The meaning of each operation, written as plainly as possible. The tests compare every target with it.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::{Factor, Linalg, Node, Op, Program, Value, Window};
 use crate::types::{Number, Type, c128, row_major};
@@ -9,7 +9,7 @@ use crate::{Error, Result};
 impl Program {
     /// Runs the program on row-major lists of numbers.
     pub(crate) fn interpret(&self, inputs: &[Vec<Number>]) -> Result<Vec<Vec<Number>>> {
-        let mut machine = Interpreter { program: self, values: Vec::new(), more: HashMap::new() };
+        let mut machine = Interpreter { program: self, values: Vec::new(), more: HashMap::default() };
         for node in &self.nodes {
             let exact = machine.evaluate(node, inputs)?;
             // A loop's results lie one after the other, and have types of their own.

@@ -1,7 +1,6 @@
 //! Takes the factorizations of block-diagonal matrices apart, so that the derivatives of dense ones apply to each block.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tensorhlo_linalg::Routine;
 
 use super::decomposed::{Portion, norm};

@@ -1,10 +1,10 @@
 //! Which values of a decomposition to keep.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Not};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use tensorhlo_linalg::{Order, Resolution};
 
 use crate::symmetry::{Sector, Space, Symmetry};

@@ -1,15 +1,14 @@
 //! Folds permutations and conjugations into their users, and computes equal values once, even if their axes
 //! come in another order or they are each other's conjugate.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use indexmap::IndexSet;
 
 use crate::ir::{Builder, Factor, Node, Op, Program, Value};
 use crate::types::{Dims, Type};
 
 pub(super) fn run(program: &Program) -> Program {
-    let mut pass = Share { builder: Builder::like(program), values: Vec::new(), known: HashMap::new() };
+    let mut pass = Share { builder: Builder::like(program), values: Vec::new(), known: HashMap::default() };
     for (value, node) in program.values() {
         let new = if value.0 < program.inputs.len() {
             Factor::plain(value, node.ty.rank())

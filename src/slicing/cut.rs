@@ -1,7 +1,8 @@
 //! Builds the loop for one cut.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::region::{labelled, source};
@@ -100,7 +101,7 @@ impl Cut {
         let mut body =
             Body { scope, count: self.count, builder: Builder::default(), outside: IndexMap::new() };
         body.builder.input("round", Type::new(DType::I64, &[]));
-        let mut inside = HashMap::<Value, Value>::new();
+        let mut inside = HashMap::<Value, Value>::default();
         for (&value, &state) in &self.states {
             let node = program.node(value);
             let cut = if let State::Cut(label) = state { Some(label) } else { None };

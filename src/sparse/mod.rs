@@ -5,6 +5,7 @@
 //! is not written down until its reader says how it wants it.
 
 mod dense;
+mod fusion;
 mod linked;
 mod order;
 mod product;

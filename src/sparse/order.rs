@@ -1,14 +1,12 @@
 //! The order in which to contract symmetric tensors, by what their blocks cost.
 
-use std::collections::HashMap;
 use std::rc::Rc;
 
-use indexmap::IndexSet;
-use smallvec::SmallVec;
+use foldhash::HashMap;
 
+use super::fusion::Fusion;
 use super::linked::{Linked, Manner, runs};
 use crate::order::{self, Network, Order};
-use crate::symmetry::{Sector, Symmetry};
 use crate::types::Dims;
 
 /// Products of up to this many tensors get the cheapest order that joins only neighbours.
@@ -27,16 +25,14 @@ struct Leaf {
     is_free_from: usize,
 }
 
-/// In how many ways legs fuse to each sector. The sectors go by numbers of their own here.
+/// In how many ways legs fuse to each sector.
 struct Counter {
-    symmetry: Symmetry,
+    fusion: Fusion,
     manner: Manner,
     outline: Dims,
     /// By end.
     legs: HashMap<usize, Vec<(usize, f64)>>,
-    sectors: IndexSet<Sector>,
-    duals: Vec<usize>,
-    products: Vec<Vec<SmallVec<[usize; 2]>>>,
+
     /// By sorted ends.
     known: HashMap<Dims, Rc<[f64]>>,
 }
@@ -52,15 +48,19 @@ pub(crate) fn search(
     if tensors.len() < 3 {
         return order::search(network, seconds);
     }
-    let mut counter = Counter::new(tensors[0].tensor.structure().symmetry(), manner, outline);
+    let (fusion, (legs, known)) =
+        (Fusion::take(tensors[0].tensor.structure().symmetry()), Default::default());
+    let mut counter = Counter { fusion, manner, outline: outline.into(), legs, known };
     let leaves = Vec::from_iter(tensors.iter().map(|tensor| counter.leaf(tensor)));
-    if leaves.len() <= EXACT_LIMIT {
-        return counter.exact(&leaves);
-    }
-    let costed = [counter.greedy(&leaves), order::search(network, seconds)]
-        .map(|order| (counter.cost(&leaves, &order), order));
-    let [a, b] = costed;
-    if b.0 < a.0 { b.1 } else { a.1 }
+    let order = if leaves.len() <= EXACT_LIMIT {
+        counter.exact(&leaves)
+    } else {
+        let [a, b] = [counter.greedy(&leaves), order::search(network, seconds)]
+            .map(|order| (counter.cost(&leaves, &order), order));
+        if b.0 < a.0 { b.1 } else { a.1 }
+    };
+    counter.fusion.give_back();
+    order
 }
 
 fn meet(a: &Leaf, b: &Leaf) -> bool {
@@ -68,36 +68,11 @@ fn meet(a: &Leaf, b: &Leaf) -> bool {
 }
 
 impl Counter {
-    fn new(symmetry: Symmetry, manner: Manner, outline: &[usize]) -> Self {
-        let (legs, known) = Default::default();
-        let mut counter = Self {
-            symmetry,
-            manner,
-            outline: outline.into(),
-            legs,
-            sectors: IndexSet::new(),
-            duals: Vec::new(),
-            products: Vec::new(),
-            known,
-        };
-        counter.number(Sector::UNIT);
-        counter
-    }
-
-    fn number(&mut self, sector: Sector) -> usize {
-        let (number, is_new) = self.sectors.insert_full(sector);
-        if is_new {
-            self.duals.push(number);
-            self.products.push(Vec::new());
-            self.duals[number] = self.number(self.symmetry.dual(sector));
-        }
-        number
-    }
-
     fn leaf(&mut self, linked: &Linked) -> Leaf {
         let structure = linked.tensor.structure();
         for (end, space) in linked.ends.iter().zip(structure.legs()) {
-            let leg = space.sectors().map(|(sector, count)| (self.number(sector), count as f64)).collect();
+            let leg =
+                space.sectors().map(|(sector, count)| (self.fusion.number(sector), count as f64)).collect();
             self.legs.insert(*end, leg);
         }
         let is_free_from = if structure.is_diagonal() { 1 } else { linked.over.map_or(usize::MAX, |_| 2) };
@@ -110,23 +85,9 @@ impl Counter {
         if let Some(known) = self.known.get(ends) {
             return known.clone();
         }
-        let (before, leg, mut counts) = (self.fused(rest), self.legs[last].clone(), Vec::new());
-        for (a, ways) in before.iter().enumerate().filter(|(_, ways)| **ways > 0.0) {
-            for &(b, count) in &leg {
-                if self.products[a].get(b).is_none_or(SmallVec::is_empty) {
-                    let product = self
-                        .symmetry
-                        .fuse(self.sectors[a], self.sectors[b])
-                        .map(|c| self.number(c))
-                        .collect();
-                    self.products[a].resize(self.sectors.len(), SmallVec::new());
-                    self.products[a][b] = product;
-                }
-                counts.resize(self.sectors.len(), 0.0);
-                self.products[a][b].iter().for_each(|c| counts[*c] += ways * count);
-            }
-        }
-        self.known.entry(ends.into()).or_insert(counts.into()).clone()
+        let before = self.fused(rest);
+        let counts = self.fusion.times(&before, &self.legs[last]);
+        self.known.entry(ends.into()).or_insert(counts).clone()
     }
 
     /// What the product of `a` and `b` costs.
@@ -149,7 +110,7 @@ impl Counter {
         };
         let encloses = self.manner == Manner::Planar
             && runs(&a.row, &b.row).first().map_or_else(|| self.lie_apart(a, b), |(_, len)| *len < shared);
-        self.duals.iter().enumerate().map(block).sum::<f64>() * if encloses { ENCLOSING } else { 1.0 }
+        self.fusion.duals.iter().enumerate().map(block).sum::<f64>() * if encloses { ENCLOSING } else { 1.0 }
     }
 
     /// True if other open legs lie between those of `a` and `b`, on both sides.

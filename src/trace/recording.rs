@@ -1,7 +1,9 @@
 //! What a trace has recorded, and the programs that are cut out of it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
 
 use crate::ir::{Builder, Op, Value};
 use crate::runtime::{Callable, Results};

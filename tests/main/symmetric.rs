@@ -140,6 +140,23 @@ fn thick_legs_agree_with_dense_tensors() {
 }
 
 #[test]
+fn long_thin_blocks_agree_with_dense_tensors() -> Result<()> {
+    for [v, p] in
+        [["U1(0 => 130, 2 => 71)", "U1(1 => 1, -1 => 2)"], ["SU2(0 => 97, 1 => 83)", "SU2(1/2 => 1)"]]
+    {
+        let [v, p] = [v.parse::<Space>()?, p.parse()?];
+        let x = Structure::new([&v, &p], [&v, &p])?.random(DType::F64, 0)?;
+        for [a, b, c, d] in [[0, 2, 1, 3], [2, 0, 3, 1]] {
+            assert_same(
+                &x.permute(&[a, b], &[c, d])?.to_dense()?,
+                &x.to_dense()?.permute(&[a, b, c, d], &[])?,
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn moves_keep_the_norm_and_can_be_undone() {
     each(&ALL, 8, |sample, rng, dtype| {
         let (legs, rank) = (sample.spaces::<4>(rng, 2), rng.usize(1..=4));

@@ -83,8 +83,8 @@ fn slices_and_concatenation() {
             1,
         )?;
         assert_eq!(joined.to_array::<f64>()?, concatenate![Axis(1), a.slice(s![.., 3.., ..]), a].into_dyn());
-        let [empty, pair] = [real(&[0], &[]), real(&[2], &[1.0, 2.0])];
-        assert_same(&Tensor::concatenate(&[&empty, &pair, &empty], 0)?, &pair);
+        let [empty, pair] = [Tensor::zeros(DType::F64, &[0])?, Tensor::new(array![1.0, 2.0])?];
+        assert_eq!(Tensor::concatenate(&[&empty, &pair, &empty], 0)?.as_slice::<f64>()?, [1.0, 2.0]);
         assert_eq!(x.reshape(&[10, 6])?.as_slice::<f64>()?.as_ptr(), x.as_slice::<f64>()?.as_ptr());
         Ok(())
     });

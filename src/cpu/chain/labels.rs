@@ -1,13 +1,13 @@
 //! Finds which axes of different calls are the same label.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use crate::cpu::plan::{Plan, Source, Step};
 use crate::types::Dims;
 
 /// For each step, a number for each of its axes. Axes that move alike through an intermediate share their number.
 pub(super) fn of(plan: &Plan) -> Vec<Dims> {
-    let (mut parents, mut first) = (Vec::<usize>::new(), HashMap::new());
+    let (mut parents, mut first) = (Vec::<usize>::new(), HashMap::default());
     let mut labels = vec![Dims::new(); plan.steps.len()];
     for (step, labels) in plan.steps.iter().zip(&mut labels) {
         let Step::Call { call, reads, write } = step else { continue };

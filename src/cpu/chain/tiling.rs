@@ -1,6 +1,6 @@
 //! Sizes the tiles of a chain, by the kernels' estimates.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::{Chain, Cut, Link};
 use crate::cpu::call::{Axis, OUT, Operation};
@@ -27,7 +27,7 @@ impl<'a> Tiler<'a> {
         for slot in plan.steps.iter().flat_map(Step::slots).chain(plan.outputs.iter().copied()) {
             uses[slot] += 1;
         }
-        Self { plan, uses, estimates: HashMap::new() }
+        Self { plan, uses, estimates: HashMap::default() }
     }
 
     /// The cycles that the best tiles along `labels` save, and `links` with those tiles.

@@ -200,18 +200,27 @@ impl Kernel {
 
 /// Writes `α · value(i)` to, or adds it to, `len` elements of the result that lie side by side.
 #[inline(always)]
-unsafe fn store<T: Scalar>(
+unsafe fn store<T: Scalar>(operands: Operands<T>, len: usize, value: impl Fn(usize) -> T) {
+    // SAFETY: passed on from the caller.
+    unsafe { store_apart(operands, len, 1, value) }
+}
+
+/// The same for elements that are `stride` apart.
+#[inline(always)]
+unsafe fn store_apart<T: Scalar>(
     Operands { out, alpha, accumulate, .. }: Operands<T>,
     len: usize,
+    stride: usize,
     value: impl Fn(usize) -> T,
 ) {
     // SAFETY: the caller vouches for the elements.
     unsafe {
+        let at = move |i: usize| out.add(i * stride);
         match (accumulate, alpha == T::ONE) {
-            (false, true) => (0..len).for_each(|i| *out.add(i) = value(i)),
-            (false, false) => (0..len).for_each(|i| *out.add(i) = alpha.times(value(i))),
-            (true, true) => (0..len).for_each(|i| *out.add(i) = (*out.add(i)).plus(value(i))),
-            (true, false) => (0..len).for_each(|i| *out.add(i) = (*out.add(i)).plus(alpha.times(value(i)))),
+            (false, true) => (0..len).for_each(move |i| *at(i) = value(i)),
+            (false, false) => (0..len).for_each(move |i| *at(i) = alpha.times(value(i))),
+            (true, true) => (0..len).for_each(move |i| *at(i) = (*at(i)).plus(value(i))),
+            (true, false) => (0..len).for_each(move |i| *at(i) = (*at(i)).plus(alpha.times(value(i)))),
         }
     }
 }

@@ -6,8 +6,7 @@
 mod storage;
 mod sums;
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tensorhlo_linalg::Routine;
 
 use self::storage::View;
@@ -128,10 +127,10 @@ impl Plan {
             memory,
             users: program.users(),
             plan,
-            views: HashMap::new(),
+            views: HashMap::default(),
             pending: Vec::new(),
             homes,
-            bases: HashMap::new(),
+            bases: HashMap::default(),
             fixed_layouts,
             position: 0,
         };

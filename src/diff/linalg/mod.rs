@@ -10,8 +10,9 @@ mod decomposition;
 mod routines;
 mod spectrum;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use tensorhlo_linalg::{Check, Routine, Step};
 
 use self::bonds::Bond;

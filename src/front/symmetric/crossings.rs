@@ -1,7 +1,6 @@
 //! The crossing tensor `τ`, whose spaces are those of the legs that it meets.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tensorhlo_grammar::{CROSSING, Diagnostic, Expr, ExprKind, Indices, Label};
 
 use super::{Leg, Part, Symmetric, at};

@@ -1,7 +1,7 @@
 //! A patch as plain loops: a copy, a scaling, a trace or an inner product.
 
 use crate::cpu::kernels::scalar::Scalar;
-use crate::cpu::kernels::{Operands, store, tiles};
+use crate::cpu::kernels::{Operands, store, store_apart, tiles};
 use crate::ir::{Axis, OUT};
 
 /// So many sums of an inner product run side by side.
@@ -37,18 +37,20 @@ pub(super) unsafe fn run<T: Scalar>(axes: &[Axis], arity: usize, operands: Opera
             left = if left > 0 { left - 1 } else { summed - 1 };
             // SAFETY: passed on from the caller.
             unsafe {
+                // By value: a pointer that is read through a reference could be changed by each store.
+                let Operands { lhs, rhs, .. } = here;
                 let (x, y) = (
-                    |i: usize| (*here.lhs.add(i)).conj_if(conj_lhs),
-                    |i: usize| (*here.rhs.add(i)).conj_if(conj_rhs),
+                    move |i: usize| (*lhs.add(i)).conj_if(conj_lhs),
+                    move |i: usize| (*rhs.add(i)).conj_if(conj_rhs),
                 );
-                let any = |i: usize| if arity == 1 { x(i * a) } else { x(i * a).times(y(i * b)) };
+                let any = move |i: usize| if arity == 1 { x(i * a) } else { x(i * a).times(y(i * b)) };
                 match (to, a, if arity == 1 { usize::MAX } else { b }) {
                     (1, 1, usize::MAX) => store(here, extent, x),
-                    (1, 1, 1) => store(here, extent, |i| x(i).times(y(i))),
+                    (1, 1, 1) => store(here, extent, move |i| x(i).times(y(i))),
                     (1, 1, 0) | (1, 0, 1) => {
                         let (line, conj, factor) =
                             if a == 1 { (here.lhs, conj_lhs, y(0)) } else { (here.rhs, conj_rhs, x(0)) };
-                        store(here, extent, |i| (*line.add(i)).conj_if(conj).times(factor))
+                        store(here, extent, move |i| (*line.add(i)).conj_if(conj).times(factor))
                     }
                     (0, 1, 1) => {
                         let (mut sums, whole) = ([T::ZERO; SUMS], extent / SUMS * SUMS);
@@ -62,8 +64,8 @@ pub(super) unsafe fn run<T: Scalar>(axes: &[Axis], arity: usize, operands: Opera
                         let sum = (0..extent).map(any).fold(T::ZERO, T::plus);
                         store(here, 1, |_| sum)
                     }
-                    _ => (0..extent)
-                        .for_each(|i| store(Operands { out: here.out.add(i * to), ..here }, 1, |_| any(i))),
+                    (.., usize::MAX) => store_apart(here, extent, to, move |i| x(i * a)),
+                    _ => store_apart(here, extent, to, move |i| x(i * a).times(y(i * b))),
                 }
             }
         },

@@ -3,11 +3,12 @@
 //! Most patches take less time than a dense kernel takes to prepare. So they go straight to that kernel's inner
 //! loops, and threads share whole boxes of the result. Only a very large patch gets a dense kernel of its own.
 
+mod bands;
 mod lines;
 
-use std::collections::HashMap;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use pulp::Simd;
 
 use super::copy::{Copy, Tile};
@@ -36,8 +37,8 @@ pub(super) struct Blocks {
     tasks: Vec<Task>,
     /// They run one after the other, each on all threads.
     large: Vec<(Head, Method)>,
-    /// The elements of the result, if some of them are in no patch.
-    clears: Option<usize>,
+    /// They have the elements of the result that are in no patch.
+    gaps: Vec<Range<usize>>,
     team: Team,
 }
 
@@ -84,6 +85,9 @@ impl Blocks {
     /// For a result of `len` elements.
     pub fn new(table: &Table, arity: usize, dtype: DType, len: usize, context: Context) -> Self {
         let patches = table.by_result();
+        let gaps = bands::gaps(&patches, len);
+        let cut = (arity == 1).then(|| bands::cut_across(&patches)).flatten();
+        let patches = cut.as_ref().map_or(patches, Table::by_result);
         let costs = Vec::from_iter(
             patches
                 .chunk_by(Patch::add_up)
@@ -91,21 +95,20 @@ impl Blocks {
         );
         let total: f64 = costs.iter().sum();
         let (team, [steps, axes]) =
-            (Team::for_work(total).limited_to(context.threads), [table.len(), 3 * table.len()]);
+            (Team::for_work(total).limited_to(context.threads), [patches.len(), 3 * patches.len()]);
         let mut kernel = Self {
             steps: Vec::with_capacity(steps),
             axes: Vec::with_capacity(axes),
             copies: Vec::new(),
             tasks: Vec::new(),
             large: Vec::new(),
-            clears: None,
+            gaps,
             team,
         };
-        let (share, mut known) = (total / team.threads as f64, HashMap::new());
-        let (wanted, mut filled, mut written) =
-            (if team.threads > 1 { share / TASKS_PER_THREAD } else { f64::MAX }, f64::MAX, 0);
+        let (share, mut known) = (total / team.threads as f64, HashMap::default());
+        let (wanted, mut filled) =
+            (if team.threads > 1 { share / TASKS_PER_THREAD } else { f64::MAX }, f64::MAX);
         for (group, cost) in patches.chunk_by(Patch::add_up).zip(costs) {
-            written += tiles::elements(group[0].axes, OUT);
             let heads = group.iter().enumerate().map(|(i, patch)| Head {
                 coefficient: patch.coefficient,
                 offsets: patch.offsets,
@@ -146,7 +149,7 @@ impl Blocks {
                 }
             }
         }
-        Self { clears: (written < len).then_some(len), ..kernel }
+        kernel
     }
 
     /// For a patch that is no matrix product. `known` has the copies so far.
@@ -185,10 +188,9 @@ impl Blocks {
     pub unsafe fn run<T: Scalar>(&self, operands: Operands<T>) {
         // SAFETY: passed on from the caller. Tasks write different boxes, or different parts of one.
         unsafe {
-            if let Some(len) = self.clears.filter(|_| !operands.accumulate) {
-                operands.out.write_bytes(0, len);
+            for gap in self.gaps.iter().filter(|_| !operands.accumulate) {
+                operands.out.add(gap.start).write_bytes(0, gap.len());
             }
-
             self.share(self.team, self.tasks.len(), matmul::SMALL_SCRATCH / size_of::<T>(), &operands);
             self.large.iter().for_each(|(head, method)| method.run(head.of(&operands)));
         }
