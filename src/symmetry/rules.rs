@@ -73,11 +73,11 @@ pub struct U1;
 #[derive(Clone, Copy, Debug)]
 pub struct FermionParity;
 
-/// The anyons 1 (0) and τ (1). The twist of τ is `exp(-4πi/5)`.
+/// The anyons I (0) and τ (1). The twist of τ is `exp(-4πi/5)`.
 #[derive(Clone, Copy, Debug)]
 pub struct Fibonacci;
 
-/// The anyons 1 (0), σ (1) and ψ (2). The twist of σ is `exp(πi/8)`.
+/// The anyons I (0), σ (1) and ψ (2). The twist of σ is `exp(πi/8)`.
 #[derive(Clone, Copy, Debug)]
 pub struct Ising;
 

@@ -1,18 +1,19 @@
-//! Expressions of symmetric tensors. Their scalars, sums and functions are those of the flat arrays.
+//! Expressions of symmetric tensors.
 
 mod crossings;
 mod factorization;
+mod flat;
+mod legs;
 mod product;
 
-use std::collections::BTreeMap;
+use tensorhlo_grammar::{self as ast, Diagnostic, Expr, ExprKind, Indices, Label, Mode, Name, Span};
 
-use tensorhlo_grammar::{self as ast, Diagnostic, Expr, ExprKind, Indices, Label, LabelId, Mode, Name, Span};
-
+use self::legs::{Leg, Legs};
 use super::expression::{Lowering, Scaled, quoted};
 use super::statement::{Binding, Result, Scope};
 use crate::ir::{Mark, Value};
 use crate::sparse::{Linked, Manner, Stored};
-use crate::symmetry::{Braiding, Space, Structure, Symmetry};
+use crate::symmetry::{Braiding, Structure, Symmetry};
 use crate::types::{DType, Dims, Kind, Number};
 
 /// Lowers the symmetric tensors of one statement, or of one scalar in it.
@@ -34,16 +35,6 @@ struct Part<'a> {
     linked: Linked,
     legs: Legs<'a>,
     scalars: Scaled<'a>,
-}
-
-type Legs<'a> = BTreeMap<LabelId, Leg<'a>>;
-
-/// The space that a label stands for, and the operand that says so.
-#[derive(Clone)]
-struct Leg<'a> {
-    space: Space,
-    owner: &'a str,
-    span: Span,
 }
 
 /// The labels of a tensor, and how many of them are its codomain.
@@ -264,172 +255,6 @@ impl<'a> Symmetric<'_, '_, 'a> {
             legs,
             scalars: self.dense.conj(scalars),
         })
-    }
-
-    /// The `open` ones of `legs`. Each of the others must meet one with the dual space.
-    fn joined(&self, all: impl IntoIterator<Item = (LabelId, Leg<'a>)>, open: &[Label]) -> Result<Legs<'a>> {
-        let (mut legs, is_open) = (Legs::new(), |id: LabelId| open.iter().any(|label| label.id == id));
-        let unpaired = |id: LabelId, span: &Span| {
-            let message = format!(
-                "label `{}` must join two legs or stay open on one",
-                self.dense.statement.label_names[id]
-            );
-            Diagnostic::new(message)
-                .at(span)
-                .help("diagonals, batch labels and sums along one leg would break the symmetry")
-        };
-        for (id, leg) in all {
-            match legs.remove(&id) {
-                None => _ = legs.insert(id, leg),
-                Some(_) if is_open(id) => return Err(unpaired(id, &leg.span)),
-                Some(first) if first.space == leg.space.dual() => {}
-                Some(first) => return Err(self.mismatch(id, [&first, &leg]).help("a summed label joins a space to its dual; a leg after the `;` has the dual of its space, and `conj` takes the dual of each")),
-            }
-        }
-        legs.iter()
-            .find(|(id, _)| !is_open(**id))
-            .map(|(id, leg)| unpaired(*id, &leg.span))
-            .map_or(Ok(legs), Err)
-    }
-
-    fn check_alike(&self, first: &Legs, other: &Legs) -> Result<()> {
-        let differing = first.iter().zip(other.values()).find(|((_, a), b)| a.space != b.space);
-        differing.map_or(Ok(()), |((id, a), b)| Err(self.mismatch(*id, [a, b])))
-    }
-
-    fn mismatch(&self, id: LabelId, legs: [&Leg; 2]) -> Diagnostic {
-        let [first, second] = legs.map(|leg| format!("{} in {}", leg.space, quoted(leg.owner)));
-        let message =
-            format!("label `{}` has the space {first} but {second}", self.dense.statement.label_names[id]);
-        Diagnostic::new(message).at(&legs[1].span).at(&legs[0].span)
-    }
-
-    fn arranged(
-        &mut self,
-        linked: Linked,
-        Arrangement { labels, split }: &Arrangement,
-        span: &Span,
-    ) -> Result<Stored> {
-        linked
-            .arranged(self.dense.builder(), labels, *split, self.manner)
-            .map_err(at(span))?
-            .ok_or_else(|| not_planar(span))
-    }
-
-    /// The flat array of the sum. With `is_full`, it is not diagonal.
-    fn sum(
-        &mut self,
-        parts: Vec<Part<'a>>,
-        wanted: &Arrangement,
-        is_full: bool,
-        span: &Span,
-    ) -> Result<(Scaled<'a>, Structure)> {
-        parts[1..].iter().try_for_each(|part| self.check_alike(&parts[0].legs, &part.legs))?;
-        let arranged = parts
-            .into_iter()
-            .map(|part| Ok((self.arranged(part.linked, wanted, span)?, part.scalars)))
-            .collect::<Result<Vec<_>>>()?;
-        let is_full = is_full || arranged.iter().any(|(stored, _)| !stored.structure().is_diagonal());
-        let (mut terms, mut structure) = (Vec::new(), None);
-        for (mut stored, scalars) in arranged {
-            if is_full {
-                stored = self
-                    .spelled_out(stored, span)?
-                    .full(self.dense.builder(), DType::F32)
-                    .map_err(at(span))?;
-            }
-            terms.push(
-                scalars.times_flat(stored.factor(self.dense.builder()), stored.structure().parameters()),
-            );
-            structure = Some(stored.layout.structure);
-        }
-        Ok((self.dense.sum(terms)?, structure.expect("a sum has a term")))
-    }
-
-    fn sum_as_first(&mut self, parts: Vec<Part<'a>>, span: &Span) -> Result<Part<'a>> {
-        let (wanted, legs) = (parts[0].arrangement(), parts[0].legs.clone());
-        let (sum, structure) = self.sum(parts, &wanted, false, span)?;
-        Ok(Part::of_flat(sum, &structure, &wanted, legs))
-    }
-
-    /// `change` of the flat array of `part`.
-    fn on_flat(
-        &mut self,
-        part: Part<'a>,
-        span: &Span,
-        change: impl FnOnce(&mut Lowering<'_, 'a>, Scaled<'a>) -> Result<Scaled<'a>>,
-    ) -> Result<Part<'a>> {
-        let (wanted, legs) = (part.arrangement(), part.legs.clone());
-        let (flat, structure) = self.sum(vec![part], &wanted, false, span)?;
-        Ok(Part::of_flat(change(self.dense, flat)?, &structure, &wanted, legs))
-    }
-
-    fn function(
-        &mut self,
-        argument: &'a Expr,
-        is_linear: bool,
-        span: &Span,
-        function: impl FnOnce(&mut Lowering<'_, 'a>, Scaled<'a>) -> Result<Scaled<'a>>,
-    ) -> Result<Part<'a>> {
-        let part = self.part(argument, false)?;
-        if !is_linear && !part.linked.tensor.structure().is_diagonal() {
-            let help = "only `real` and `imag` apply to any; `expm`, `sqrtm` and `inverse` are functions of a matrix";
-            return Err(Diagnostic::new(
-                "a function of each element of a symmetric tensor needs a diagonal one",
-            )
-            .at(span)
-            .help(help));
-        }
-        self.on_flat(part, span, function)
-    }
-
-    fn antisymmetrized(
-        &mut self,
-        Part { linked, legs, scalars }: Part<'a>,
-        [a, b]: &[Label; 2],
-        span: &Span,
-    ) -> Result<Part<'a>> {
-        if legs[&a.id].space != legs[&b.id].space {
-            return Err(self.mismatch(a.id, [&legs[&a.id], &legs[&b.id]]));
-        }
-        let labels = Dims::from_iter(linked.ends.iter().map(|end| end / 2));
-        let stored = linked.tensor.stored(self.dense.builder()).map_err(at(span))?;
-        let swapped =
-            labels.iter().map(|id| if [a.id, b.id].contains(id) { a.id + b.id - id } else { *id }).collect();
-        let [own, mut other] = [labels, swapped].map(|labels| Part {
-            linked: Linked::new(stored.clone(), &labels),
-            legs: legs.clone(),
-            scalars: scalars.clone(),
-        });
-        other.scalars.negate();
-        self.sum_as_first(vec![own, other], span)
-    }
-}
-
-impl<'a> Part<'a> {
-    /// The one that it has.
-    fn arrangement(&self) -> Arrangement {
-        Arrangement {
-            labels: self.linked.ends.iter().map(|end| end / 2).collect(),
-            split: self.linked.tensor.structure().split(),
-        }
-    }
-
-    fn of_flat(mut flat: Scaled<'a>, structure: &Structure, wanted: &Arrangement, legs: Legs<'a>) -> Self {
-        // Without legs, a sum comes as a scale.
-        let scale = flat.tensor.is_none().then(|| flat.scale.take()).flatten();
-        let (value, conj) = flat
-            .tensor
-            .take()
-            .map(|own| (own.value, own.conj))
-            .or(scale.map(|value| (value, false)))
-            .expect("it is no literal");
-        flat.legs.clear();
-        Self {
-            linked: Linked::new(Stored { conj, ..Stored::new(value, structure) }, &wanted.labels),
-            legs,
-            scalars: flat,
-        }
     }
 }
 
