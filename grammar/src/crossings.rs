@@ -1,56 +1,73 @@
 //! The crossing tensor `τ` of `@planar`. On dense tensors, `τ[a b; c d]` joins `a` to `d` and `b` to `c`.
 
-use crate::Diagnostic;
 use crate::ast::*;
+use crate::{Diagnostic, labels};
 
-/// Replaces each crossing by giving the two ends of each of its lines one label.
-/// True if there was any.
-pub(crate) fn remove(statement: &mut Statement) -> Result<bool, Diagnostic> {
+/// For a statement whose labels are resolved: moves a value with crossings to [`Statement::crossed`], and leaves
+/// one in which the two ends of each line through them have one label.
+pub(crate) fn set_aside(statement: &mut Statement) -> Result<(), Diagnostic> {
     let mut has_any = false;
-    let open = statement.indices.as_ref().map_or(0, |indices| indices.labels.len());
-    for term in statement.value.terms_mut() {
-        while let Some(crossing) = take_crossing(term) {
-            has_any = true;
-            let mut ends: Vec<LabelId> = crossing.labels.iter().map(|label| label.id).collect();
-            if ends.len() != 4 {
-                return Err(Diagnostic::new("the crossing `τ` has four labels").at(&crossing.span));
+    statement.value.walk(&mut |expr| has_any |= labels_of(expr).is_some());
+    if statement.mode == Mode::Tensor || !has_any {
+        return Ok(());
+    }
+    statement.crossed = Some(statement.value.clone());
+    remove(&mut statement.value)?;
+    labels::resolve(statement)
+}
+
+fn labels_of(expr: &Expr) -> Option<&Indices> {
+    if let ExprKind::Tensor(name, indices) = &expr.kind {
+        (name.text == CROSSING).then_some(indices)
+    } else {
+        None
+    }
+}
+
+fn remove(expr: &mut Expr) -> Result<(), Diagnostic> {
+    let open = Vec::from_iter(expr.open.iter().map(|label| label.id));
+    while let Some(crossing) = take_crossing(expr) {
+        let mut ends: Vec<LabelId> = crossing.labels.iter().map(|label| label.id).collect();
+        if ends.len() != 4 {
+            return Err(Diagnostic::new("the crossing `τ` has four labels").at(&crossing.span));
+        }
+        for line in [[0, 3], [1, 2]] {
+            let [a, b] = line.map(|end| ends[end]);
+            let (kept, gone) = if open.contains(&b) { (b, a) } else { (a, b) };
+            if open.contains(&gone) || kept == gone {
+                let message = "a line through `τ` touches no tensor in its term, so its size is unknown";
+                return Err(Diagnostic::new(message).at(&crossing.span));
             }
-            for line in [[0, 3], [1, 2]] {
-                let [a, b] = line.map(|end| ends[end]);
-                // The target's labels have the lowest numbers, so they are the ones that stay.
-                let (kept, gone) = (a.min(b), a.max(b));
-                if gone < open || kept == gone {
-                    return Err(Diagnostic::new(
-                        "a line through `τ` touches no tensor, so its size is unknown",
-                    )
-                    .at(&crossing.span));
-                }
-                rename(term, gone, kept);
-                ends.iter_mut().filter(|id| **id == gone).for_each(|id| *id = kept);
-            }
+            rename(expr, gone, kept);
+            ends.iter_mut().filter(|id| **id == gone).for_each(|id| *id = kept);
         }
     }
-    Ok(has_any)
+    expr.children_mut().iter_mut().try_for_each(remove)
 }
 
 /// Puts 1 in the place of the first crossing of a term.
 fn take_crossing(expr: &mut Expr) -> Option<Indices> {
-    match &expr.kind {
-        ExprKind::Tensor(name, indices) if name.text == CROSSING => {
-            let indices = indices.clone();
-            expr.kind = ExprKind::Literal(Literal::Integer(1));
-            Some(indices)
-        }
-        ExprKind::Conj(_) | ExprKind::Negate(_) | ExprKind::Product(_) => {
-            expr.children_mut().iter_mut().find_map(take_crossing)
-        }
-        _ => None,
+    if is_bracket(expr) {
+        return expr.children_mut().iter_mut().find_map(take_crossing);
     }
+    let indices = labels_of(expr)?.clone();
+    *expr = Expr::new(ExprKind::Literal(Literal::Integer(1)), expr.span.clone());
+    Some(indices)
+}
+
+/// True if the labels within belong to the term around it.
+fn is_bracket(expr: &Expr) -> bool {
+    matches!(expr.kind, ExprKind::Conj(_) | ExprKind::Negate(_) | ExprKind::Product(_))
 }
 
 fn rename(expr: &mut Expr, from: LabelId, to: LabelId) {
-    if let ExprKind::Tensor(_, indices) = &mut expr.kind {
-        indices.labels.iter_mut().filter(|label| label.id == from).for_each(|label| label.id = to);
-    }
+    let is_seen = is_bracket(expr) || expr.open.iter().any(|label| label.id == from);
+    let own = match &mut expr.kind {
+        ExprKind::Tensor(_, indices) => &mut indices.labels[..],
+        _ if !is_seen => return,
+        ExprKind::Antisym(pairs, _) => pairs.as_flattened_mut(),
+        _ => &mut [],
+    };
+    own.iter_mut().chain(&mut expr.open).filter(|label| label.id == from).for_each(|label| label.id = to);
     expr.children_mut().iter_mut().for_each(|child| rename(child, from, to));
 }

@@ -91,7 +91,7 @@ named! {
     /// What may follow the arguments.
     Setting {
         Rank "rank", MinRank "minrank", Lowest "lowest", Highest "highest", Atol "atol", Rtol "rtol",
-        MaxError "maxerror", P "p", Multiplets "multiplets", Broadening "broadening"
+        MaxError "maxerror", P "p", Multiplets "multiplets", Broadening "broadening", Space "space"
     }
 }
 

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use tensorhlo_grammar::{self as ast, Diagnostic, Einsum, Factorization, Item};
 
+pub(crate) use self::settings::Known;
 pub(crate) use self::stages::{Stages, Wanted};
 
 use crate::cache::Cache;
@@ -86,6 +87,16 @@ impl Options {
     }
 }
 
+impl Known for (&[(&str, OperandType)], &Options) {
+    fn ty(&self, name: &str) -> Option<OperandType> {
+        Some(self.0.iter().find(|(own, _)| ast::normalize(own) == name)?.1.clone())
+    }
+
+    fn number(&self, name: &str) -> Option<Number> {
+        Some(self.1.numbers.iter().find(|(own, _)| ast::normalize(own) == name)?.1)
+    }
+}
+
 /// Which values a program returns.
 #[derive(Clone, Copy)]
 pub(crate) enum Outputs {
@@ -152,7 +163,7 @@ impl Notation {
     /// The program takes its operands in the order given here. An einsum string matches them by position, and
     /// uses the names in errors only.
     pub fn program(&self, operands: &[(&str, OperandType)], options: &Options) -> Result<Program> {
-        let stages = Stages { truncations: &self.truncations_in(options)?, ..Stages::default() };
+        let stages = Stages { truncations: &self.truncations(&(operands, options))?, ..Stages::default() };
         Ok(self.lower(operands, options, Outputs::Results, stages)?.finished().into_owned())
     }
 
@@ -160,7 +171,7 @@ impl Notation {
     pub fn cuts_by_value(&self, operands: &[(&str, OperandType)], options: &Options) -> Result<bool> {
         let has_symmetry = operands.iter().any(|(_, ty)| matches!(ty, OperandType::Symmetric(..)));
         Ok(self
-            .truncations_in(options)?
+            .truncations(&(operands, options))?
             .iter()
             .any(|truncation| !truncation.outline().is_fixed(has_symmetry)))
     }
@@ -174,15 +185,11 @@ impl Notation {
         items.iter().filter_map(|item| if let Item::Factorization(own) = item { Some(own) } else { None })
     }
 
-    /// One for each factorization. `number` gives the value of an operand.
-    pub(crate) fn truncations(&self, number: &dyn Fn(&str) -> Option<Number>) -> Result<Vec<Truncation>> {
+    /// One for each factorization.
+    pub(crate) fn truncations(&self, known: &dyn Known) -> Result<Vec<Truncation>> {
         self.factorizations()
-            .map(|own| settings::truncation(own, number).map_err(|fault| self.error(&fault)))
+            .map(|own| settings::truncation(own, known).map_err(|fault| self.error(&fault)))
             .collect()
-    }
-
-    fn truncations_in(&self, options: &Options) -> Result<Vec<Truncation>> {
-        self.truncations(&|name| Some(options.numbers.iter().find(|(own, _)| ast::normalize(own) == name)?.1))
     }
 
     /// True if the operands' types alone do not tell which program runs.

@@ -4,21 +4,31 @@ use tensorhlo_grammar::{Diagnostic, ExprKind, Factorization, Literal, Method, Se
 
 use super::statement::Result;
 use crate::linalg::Truncation;
-use crate::types::Number;
+use crate::types::{Number, OperandType};
 
-/// `number` gives the value of an operand.
-pub(super) fn truncation(
-    factorization: &Factorization,
-    number: &dyn Fn(&str) -> Option<Number>,
-) -> Result<Truncation> {
-    let mut given = Vec::new();
+/// What is known of the operands before the program runs.
+pub(crate) trait Known {
+    fn ty(&self, name: &str) -> Option<OperandType>;
+    fn number(&self, name: &str) -> Option<Number>;
+}
+
+pub(super) fn truncation(factorization: &Factorization, known: &dyn Known) -> Result<Truncation> {
+    let (mut given, mut space) = (Vec::new(), None);
     for (setting, value) in &factorization.settings {
         let refuse =
             |rule: &str| Diagnostic::new(format!("`{}` must be {rule}", setting.name())).at(&value.span);
+        if *setting == Setting::Space {
+            let leg = match value.name().and_then(|name| known.ty(&name.text)) {
+                Some(OperandType::Symmetric(_, structure)) => structure.legs().next(),
+                _ => None,
+            };
+            space = Some(leg.ok_or_else(|| refuse("a symmetric operand, whose first leg has the space"))?);
+            continue;
+        }
         let x = match &value.kind {
             ExprKind::Literal(Literal::Integer(n)) => Some(Number::Integer(*n)),
             ExprKind::Literal(Literal::Real(x)) => Some(Number::Real(*x)),
-            _ => value.name().and_then(|name| number(&name.text)),
+            _ => value.name().and_then(|name| known.number(&name.text)),
         };
         let x = x.ok_or_else(|| refuse("a plain number that is known before the program runs"))?.complex();
         let is_count =
@@ -40,6 +50,7 @@ pub(super) fn truncation(
             .chain(count(Setting::Highest, Truncation::highest))
             .reduce(|a, b| a | b),
         count(Setting::Rank, Truncation::rank),
+        space.as_ref().map(Truncation::space),
         tolerance.map(|rule| if is_null { !rule.reversed() } else { rule }),
         get(Setting::MaxError).map(|error| Truncation::error(error, 0.0)),
     ];

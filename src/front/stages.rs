@@ -90,5 +90,5 @@ impl<'a> Scope<'a> {
 pub(super) fn needs_fixed_rank(factorization: &Factorization, place: &str) -> Diagnostic {
     Diagnostic::new(format!("`{}` needs a fixed rank {place}, but this truncation depends on the values", factorization.method.name()))
         .at(&factorization.span)
-        .help("truncate by rank alone, and a symmetric tensor by a space; any truncation works in a plain call, in `code_hlo run`, and under `gradient` and the like")
+        .help("truncate by `rank` alone, and a symmetric tensor by `space`, since the values decide which sectors a rank keeps; any truncation works in a plain call, in `code_hlo run`, and under `gradient` and the like")
 }

@@ -77,7 +77,14 @@ impl NumpyFile {
     /// The type that [`NumpyFile::read`] would give, from the header alone.
     pub fn ty(&mut self, name: &str) -> Result<Type> {
         let structure = self.structure(name)?;
-        let ty = self.with_entry(name, false, |reader, _| Ok(array::Header::read(reader)?.ty))?;
+        let ty = self.with_entry(name, false, |reader, _| {
+            let ty = array::Header::read(reader)?.ty;
+            structure
+                .iter()
+                .try_for_each(|own| own.check_dtype(ty.dtype))
+                .map_err(io::Error::other)
+                .map(|()| ty)
+        })?;
         Ok(structure.map_or(ty.clone(), |own| Type::new(ty.dtype, own.shape())))
     }
 
@@ -163,7 +170,7 @@ pub fn write_npz<'a>(
             array::write(if tensor.structure().is_some() { tensor.stored() } else { tensor }, &mut archive)?;
             if let Some(structure) = tensor.structure() {
                 archive.start_file(format!("{name}{SPACES}"), options)?;
-                archive.write_all(spaces::describe(structure).as_bytes())?;
+                archive.write_all(spaces::describe(structure).map_err(io::Error::other)?.as_bytes())?;
             }
         }
         archive.finish()?;

@@ -6,8 +6,13 @@ use crate::symmetry::{Sector, Space, Structure, Symmetry};
 
 const VERSION: u64 = 1;
 
-pub(super) fn describe(structure: &Structure) -> String {
+pub(super) fn describe(structure: &Structure) -> Result<String, String> {
     let symmetry = structure.symmetry();
+    if symmetry.to_string().parse().ok() != Some(symmetry) {
+        return Err(format!(
+            "the symmetry `{symmetry}` would not be read back as itself; give it a plain name of its own"
+        ));
+    }
     let space = |space: &Space| {
         let plain = if space.is_dual() { space.dual() } else { space.clone() };
         let entry = |(sector, count): (Sector, usize)| {
@@ -17,7 +22,7 @@ pub(super) fn describe(structure: &Structure) -> String {
     };
     let [codomain, domain] =
         [structure.codomain(), structure.domain()].map(|side| Vec::from_iter(side.iter().map(space)));
-    json!({ "version": VERSION, "symmetry": symmetry.to_string(), "codomain": codomain, "domain": domain, "diagonal": structure.is_diagonal() }).to_string()
+    Ok(json!({ "version": VERSION, "symmetry": symmetry.to_string(), "codomain": codomain, "domain": domain, "diagonal": structure.is_diagonal() }).to_string())
 }
 
 pub(super) fn read(text: &str) -> Result<Structure, Box<dyn std::error::Error + Send + Sync>> {

@@ -4,6 +4,7 @@ use std::ops::{Add, Div, Mul, Neg, Range, Sub};
 
 use super::{apply, program};
 use crate::runtime::Key;
+use crate::symmetry::Braiding;
 use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::types::{c128, join};
 use crate::{Error, Notation, Result};
@@ -25,10 +26,17 @@ fn formula(template: &'static str, operands: &[Operand]) -> Result<Tensor> {
         };
         let operand =
             |name: &str, shape: &[usize]| if shape.is_empty() { name.into() } else { format!("{name}[#]") };
-        let mut text = template
-            .replace('X', &operand("x", first))
-            .replace('Y', &operand("y", last))
-            .replace('#', &labels);
+        // Element by element, diagonal tensors multiply and divide as matrices do.
+        let is_diagonal =
+            |operand: &Operand| operand.signature().2.structure().is_some_and(|own| own.is_diagonal());
+        let mut text = match template {
+            PRODUCT if operands.iter().all(is_diagonal) => "[i;j] := x[i;k] * y[k;j]",
+            QUOTIENT if operands.iter().all(is_diagonal) => "[i;j] := x[i;k] / y[k;j]",
+            _ => template,
+        }
+        .replace('X', &operand("x", first))
+        .replace('Y', &operand("y", last))
+        .replace('#', &labels);
         // In a plane, fermions get no twists. The conjugate alone has to move legs.
         if structure.is_some() && template != CONJUGATE {
             text = format!("@planar begin\n{text}\nend");
@@ -38,6 +46,8 @@ fn formula(template: &'static str, operands: &[Operand]) -> Result<Tensor> {
 }
 
 const CONJUGATE: &str = "[#] := conj(X)";
+const PRODUCT: &str = "[#] := X * Y";
+const QUOTIENT: &str = "[#] := X / Y";
 
 macro_rules! functions {
     ($($(#[$doc:meta])* $name:ident $template:literal)*) => {
@@ -68,6 +78,11 @@ functions! {
 impl Tensor {
     /// The complex conjugate. The legs of a symmetric tensor get the dual spaces.
     pub fn conj(&self) -> Result<Self> {
+        if self.structure().is_some_and(|own| own.symmetry().braiding() == Braiding::Anyonic) {
+            return Err(Error::Argument(
+                "`conj` would permute the legs of anyons; `adjoint` does not".into(),
+            ));
+        }
         formula(CONJUGATE, &[self.as_operand()?])
     }
 
@@ -114,7 +129,7 @@ impl Tensor {
 }
 
 macro_rules! operators {
-    ($($trait:ident $method:ident $template:literal)*) => {$(
+    ($($trait:ident $method:ident $template:tt)*) => {$(
         operators!(@impl $trait $method $template [R: AsOperand] &Tensor, R);
         operators!(@impl $trait $method $template [R: AsOperand] Tensor, R);
         operators!(@impl $trait $method $template [] f64, &Tensor);
@@ -124,7 +139,7 @@ macro_rules! operators {
         operators!(@impl $trait $method $template [] c128, &Tensor);
         operators!(@impl $trait $method $template [] c128, Tensor);
     )*};
-    (@impl $trait:ident $method:ident $template:literal [$($generics:tt)*] $left:ty, $right:ty) => {
+    (@impl $trait:ident $method:ident $template:tt [$($generics:tt)*] $left:ty, $right:ty) => {
         /// Element by element. The shapes must be equal, unless one side is a scalar.
         impl<$($generics)*> $trait<$right> for $left {
             type Output = Result<Tensor>;
@@ -139,8 +154,8 @@ macro_rules! operators {
 operators! {
     Add add "[#] := outersum(X + Y)"
     Sub sub "[#] := outersum(X - Y)"
-    Mul mul "[#] := X * Y"
-    Div div "[#] := X / Y"
+    Mul mul PRODUCT
+    Div div QUOTIENT
 }
 
 impl Neg for &Tensor {

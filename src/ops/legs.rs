@@ -1,13 +1,14 @@
 //! Moving the legs of a tensor, and converting between symmetric and dense tensors.
 
 use super::shape::operation;
+use super::{apply, program};
 use crate::ir::{Builder, Factor, Value};
 use crate::runtime::{Callable, Key};
 use crate::sparse::{Linked, Sparse, Stored};
 use crate::symmetry::{Braiding, Move, Space, Structure};
 use crate::tensor::{AsOperand, Operand, Tensor};
-use crate::types::{DType, Dims, Role};
-use crate::{Error, Result};
+use crate::types::{DType, Dims, Role, join};
+use crate::{Error, Notation, Result};
 
 /// Applies the operation that `build` makes of what its operands store.
 pub(super) fn symmetric(
@@ -120,10 +121,21 @@ impl Tensor {
         let (Some(a), Some(b)) = (self.structure(), other.structure()) else {
             return crate::tensor!([i, j] := left[i, k] * other[k, j]);
         };
-        symmetric(Key::new("compose", &operands), &operands, |builder, x| {
-            if a.domain() != b.codomain() || a.symmetry() != b.symmetry() {
-                return Err(Error::Argument(format!("the domain of {a} is not the codomain of {b}")));
-            }
+        if a.domain() != b.codomain() || a.symmetry() != b.symmetry() {
+            return Err(Error::Argument(format!("the domain of {a} is not the codomain of {b}")));
+        }
+        let key = Key::new("compose", &operands);
+        // The notation knows how to differentiate a product with a spectrum.
+        if a.is_diagonal() != b.is_diagonal() {
+            return apply(key, &operands, |types| {
+                let labels =
+                    |letter: char, count: usize| join((0..count).map(|axis| format!("{letter}{axis}")), ",");
+                let (i, j) = (labels('i', a.split()), labels('j', b.domain().len()));
+                let text = format!("@planar [{i};{j}] := x[{i};k] * y[k;{j}]");
+                program(&*Notation::cached(&text)?, &["x", "y"], types)
+            });
+        }
+        symmetric(key, &operands, |builder, x| {
             let factors = [(x[0], a), (x[1], b)]
                 .map(|(value, own)| (Sparse::Stored(Stored::new(value, own)), Move::new(own)));
             let product = Sparse::compose(builder, factors)?;
@@ -150,8 +162,15 @@ impl Tensor {
             Stored::projection(builder, x, structure)
         })?;
         if rtol < f64::INFINITY {
-            let [lost, size]: [f64; 2] =
-                [(&dense - projected.to_dense()?)?.norm()?.item()?, dense.norm()?.item()?];
+            let read = |norm: Tensor| {
+                norm.item::<f64>().map_err(|fault| match fault {
+                    Error::Argument(why) => Error::Argument(format!(
+                        "{why}; with an infinite `rtol`, `project_symmetric` reads none"
+                    )),
+                    other => other,
+                })
+            };
+            let (lost, size) = (read((&dense - projected.to_dense()?)?.norm()?)?, read(dense.norm()?)?);
             if lost.partial_cmp(&(rtol * size)).is_none_or(|order| order.is_gt()) {
                 return Err(Error::Argument(format!(
                     "the tensor does not have the symmetry of {structure}: {:.1e} of its norm would be lost, and the tolerance is {rtol:e}",

@@ -69,7 +69,7 @@ impl Site {
         };
         let (key, options, outputs) =
             (Key::new(self.source, operands), &Options::default(), Outputs::ResultsAndUpdates);
-        let truncations = &notation.truncations_for(self.names, operands)?;
+        let truncations = &notation.truncations(&(self.names, &*operands))?;
         if notation.depends_on_numbers(
             truncations,
             operands.iter().any(|operand| operand.signature().2.structure().is_some()),

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{Callable, Key, Results};
-use crate::front::{Notation, Options, Outputs, Stages, Wanted};
+use crate::front::{Known, Notation, Options, Outputs, Stages, Wanted};
 use crate::ir::Cut;
 use crate::linalg::{Truncation, Weighted};
 use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::trace::Trace;
-use crate::{Error, Result, ir};
+use crate::{Error, Number, OperandType, Result, ir};
 
 pub(crate) struct Staged<'a> {
     pub notation: &'a Notation,
@@ -89,7 +89,7 @@ impl Notation {
                 "`memory_limit` and `split_exponent` do not apply to traced operands".into(),
             ));
         }
-        let truncations = &self.truncations_for(&names, &operands)?;
+        let truncations = &self.truncations(&(&names[..], &operands[..]))?;
         let key =
             Key::new("run", &operands).with_text(self.text()).with_text(&format!("{names:?}{options:?}"));
         let staged =
@@ -97,13 +97,19 @@ impl Notation {
         let (last, results) = staged.run(key, &operands)?;
         Ok(last.program.results().map(|(name, _)| name.into()).zip(results).collect())
     }
+}
 
-    /// Settings take the values of the `operands` that they name.
-    pub(super) fn truncations_for(&self, names: &[&str], operands: &[Operand]) -> Result<Vec<Truncation>> {
-        self.truncations(&|name| {
-            let operand =
-                &operands[names.iter().position(|own| tensorhlo_grammar::normalize(own) == name)?];
-            operand.ty().shape().is_empty().then(|| operand.to_tensor().ok()?.numbers().ok()?.next())?
-        })
+impl Known for (&[&str], &[Operand<'_>]) {
+    fn ty(&self, name: &str) -> Option<OperandType> {
+        Some(named(self.0, self.1, name)?.ty())
     }
+
+    fn number(&self, name: &str) -> Option<Number> {
+        let scalar = named(self.0, self.1, name).filter(|operand| operand.ty().shape().is_empty())?;
+        scalar.to_tensor().ok()?.numbers().ok()?.next()
+    }
+}
+
+fn named<'a, 'b>(names: &[&str], operands: &'a [Operand<'b>], name: &str) -> Option<&'a Operand<'b>> {
+    Some(&operands[names.iter().position(|own| tensorhlo_grammar::normalize(own) == name)?])
 }

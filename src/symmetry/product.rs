@@ -256,11 +256,11 @@ impl FromStr for Symmetry {
                 || {
                     let names = join(built_in, ", ");
                     Error::Argument(format!(
-                        "`{name}` is not a known symmetry; those built in are Z2, Z3 and so on, {names}"
+                        "`{name}` is not a known symmetry; those built in are Z2, Z3 and so on, {names}, and a product is written with × or *"
                     ))
                 },
             )
         };
-        Self::product(&text.split(['×', '*']).map(|name| find(name.trim())).collect::<Result<Vec<_>>>()?)
+        Self::product(&text.split(['×', '*', '⊠']).map(|name| find(name.trim())).collect::<Result<Vec<_>>>()?)
     }
 }

@@ -65,7 +65,7 @@ pub struct Trivial;
 #[derive(Clone, Copy, Debug)]
 pub struct Zn(pub u16);
 
-/// Whole charges, which add. Double them if they are halves.
+/// Whole charges of up to 2²¹ in size, which add. Double them if they are halves.
 #[derive(Clone, Copy, Debug)]
 pub struct U1;
 
@@ -81,6 +81,9 @@ pub struct Fibonacci;
 #[derive(Clone, Copy, Debug)]
 pub struct Ising;
 
+/// So small that the charges of a thousand legs add up without overflow.
+const MOST_CHARGE: i32 = 1 << 21;
+
 /// Charges that add modulo `$period`, and of which the odd ones are fermions if `$braiding` says so.
 macro_rules! abelian {
     ($($rules:ident: |$this:pat_param| $name:expr, $period:expr, $braiding:ident;)*) => {$(
@@ -92,7 +95,7 @@ macro_rules! abelian {
 
             fn contains(&self, a: i32) -> bool {
                 let $this = self;
-                $period.is_none_or(|period: i32| (0..period).contains(&a))
+                $period.map_or(-MOST_CHARGE..MOST_CHARGE + 1, |period: i32| 0..period).contains(&a)
             }
 
             fn dual(&self, a: i32) -> i32 {

@@ -101,7 +101,7 @@ impl Space {
                 *count = m.checked_mul(n).and_then(|more| count.checked_add(more)).ok_or_else(too_large)?;
             }
         }
-        Ok(Self::of(self.symmetry, content))
+        Self::new(self.symmetry, content)
     }
 
     /// The direct sum. Both spaces are dual or neither is, here and below.

@@ -260,6 +260,40 @@ fn a_planar_network_is_the_same_in_any_order() {
 }
 
 #[test]
+fn a_crossing_may_stand_in_any_term() -> Result<()> {
+    let v = Space::new(Fibonacci, [(0, 1), (1, 2)])?;
+    let symmetric = Structure::new([&v, &v], [&v, &v])?.random(DType::C128, 0)?;
+    let dense = Tensor::random(DType::C128, &[2; 4], 0)?;
+    for x in [symmetric, dense] {
+        let crossed = x.braid(&[1, 0], &[2, 3], &[0, 1, 2, 3])?;
+        let (q, r) = tensor!(@planar q[a b; k], r[k; c d] := qr(τ[a b; i j] * x[i j; c d]))?;
+        let pairs = [
+            (tensor!(@planar real(τ[a b; i j] * x[i j; a b]))?, crossed.tr()?.real()?),
+            (tensor!(@planar [a b; c d] := q[a b; k] * r[k; c d])?, crossed.clone()),
+            (
+                tensor!(@planar x[a b; k l] * (τ[k l; i j] * x[i j; a b] + x[k l; a b]))?,
+                tensor!(@planar x[a b; k l] * (crossed[k l; a b] + x[k l; a b]))?,
+            ),
+            // The labels that are summed inside a function are its own.
+            (
+                tensor!(@planar [a b; c d] := τ[a b; i j] * x[i j; c d] * abs(x[i j; i j]))?,
+                (&crossed * x.tr()?.abs()?)?,
+            ),
+        ];
+        pairs.into_iter().for_each(|(found, expected)| assert!(size(found - expected) < 1e-12));
+    }
+    Ok(())
+}
+
+#[test]
+fn charges_cannot_overflow() -> Result<()> {
+    assert!(fault(Space::new(U1, [(i32::MAX, 1)])).contains("is not a sector of U1"));
+    let highest = Space::new(U1, [(1 << 21, 1)])?;
+    assert!(fault(highest.fuse(&highest)).contains("4194304 is not a sector of U1"));
+    Ok(())
+}
+
+#[test]
 fn a_long_ring_of_anyons() -> Result<()> {
     let v = Space::new(Fibonacci, [(0, 1), (1, 2)])?;
     let m = Structure::new([&v], [&v])?.random(DType::F64, 0)?;
@@ -341,7 +375,7 @@ fn what_makes_no_sense_is_refused() -> Result<()> {
     for (outcome, cause) in [
         (
             tensor!([i; j] := a[i; k] * b[k; j]),
-            "label `k` has the space U1(0 => 2, 1 => 1)' in `a` but U1(0 => 2, 2 => 1) in `b`",
+            "label `k` must join a space to its dual, but has U1(0 => 2, 1 => 1)' in `a` and U1(0 => 2, 2 => 1) in `b`",
         ),
         (tensor!([i; j] := a[i; j] + a[j; i]), "label `i` has the space"),
         (tensor!([i; j] := a[i; k] * dense[k, j]), "`dense` is dense"),

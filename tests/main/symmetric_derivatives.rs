@@ -148,3 +148,16 @@ fn every_operator_weights_blocks_by_their_dimensions() -> Result<()> {
     assert_same(&results[1].1, &twice);
     Ok(())
 }
+
+#[test]
+fn a_spectrum_keeps_its_derivative_through_the_methods() -> Result<()> {
+    let v = Space::new(SU2, [(0, 2), (1, 3)])?;
+    let structure = Structure::new([&v], [&v])?;
+    let (x, weights) = (structure.identity(DType::F64)?, structure.random(DType::F64, 0)?);
+    let rebuilt = |x: &Tensor| {
+        let (u, s, v) = linalg::svd(x)?;
+        u.compose(&s.sqrt()?)?.compose(&((&s * &s)? / (&s * s.sqrt()?)?)?.compose(&v)?)?.inner(&weights)
+    };
+    assert!(size(gradient(rebuilt, &x, ())? - &weights) < 1e-12);
+    Ok(())
+}

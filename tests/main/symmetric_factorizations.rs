@@ -110,7 +110,7 @@ fn only_a_space_fixes_the_sizes() -> Result<()> {
     let (_, s, ..) = jit(|t: &Tensor| linalg::svd_trunc(t, &Truncation::space(&kept))).call(&t)?;
     assert_eq!(bond(&s), v.infimum(&kept)?);
     assert!(
-        fault(jit(|t: &Tensor| linalg::svd_trunc(t, &Truncation::rank(4))).call(&t)).contains("by a space")
+        fault(jit(|t: &Tensor| linalg::svd_trunc(t, &Truncation::rank(4))).call(&t)).contains("by `space`")
     );
     assert!(fault(linalg::svd_trunc(&t, &Truncation::space(&Space::unit(U1)))).contains("symmetry U1"));
     assert!(fault(tensor!(s[k] := svd_vals(t[a; b]))).contains("two labels"));
@@ -123,5 +123,20 @@ fn only_a_space_fixes_the_sizes() -> Result<()> {
         .unwrap()
         .from_blocks([(0, Tensor::identity(DType::F64, 3)?), (2, (t.block(2)? * 1e-17)?)])?;
     assert_same(&linalg::eigh_vals(&noisy)?.tr()?, &Tensor::new(3.0)?);
+    Ok(())
+}
+
+#[test]
+fn the_notation_truncates_by_the_space_of_an_operand() -> Result<()> {
+    let (v, kept) = (Space::new(SU2, [(0, 3), (1, 2)])?, Space::new(SU2, [(0, 1), (1, 1)])?);
+    let (a, like) =
+        (Structure::new([&v], [&v])?.random(DType::F64, 0)?, Structure::diagonal(&kept)?.zeros(DType::F64)?);
+    let values = jit(|a: &Tensor| tensor!(s[k; l] := svd_vals(a[i; j]; space = like))).call(&a)?;
+    assert!(size(values - linalg::svd_trunc(&a, &Truncation::space(&kept))?.1) < 1e-14);
+    let source = "U[a;k], S[k;l], V[l;b] := svd(A[a;b]; space=W)";
+    assert!(
+        printed(&[source, &format!("A=f64[{v}; {v}]"), &format!("W=f64[{kept}]")]).contains("tensorhlo.svd")
+    );
+    assert!(fault(tensor!(s[k; l] := svd_vals(a[i; j]; space = 2))).contains("a symmetric operand"));
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use tensorhlo::symmetry::{Space, Structure};
-use tensorhlo::{DType, NumpyFile, Result, linalg, tensor, write_npz};
+use tensorhlo::symmetry::{Braiding, FusionRules, Space, Structure};
+use tensorhlo::{DType, NumpyFile, Result, c128, linalg, tensor, write_npz};
 
 use crate::support::*;
 use crate::symmetries::*;
@@ -99,5 +99,38 @@ fn the_command_prints_and_runs_symmetric_programs() -> Result<()> {
             .starts_with("SU2(0 => 2, 1/2 => 1) ← SU2(0 => 2, 1/2 => 1)\n0:\n[[")
     );
     assert!(printed(&["plan", source, &typed]).contains("block_matmul"));
+    Ok(())
+}
+
+#[test]
+fn a_symmetry_that_would_be_read_as_another_is_not_written() -> Result<()> {
+    struct Namesake;
+    impl FusionRules for Namesake {
+        fn name(&self) -> String {
+            "U1".into()
+        }
+        fn contains(&self, a: i32) -> bool {
+            a == 0
+        }
+        fn dual(&self, _: i32) -> i32 {
+            0
+        }
+        fn fuse(&self, _: i32, _: i32) -> Vec<i32> {
+            vec![0]
+        }
+        fn f_symbol(&self, _: [i32; 6]) -> c128 {
+            c128::ONE
+        }
+        fn r_symbol(&self, _: [i32; 3]) -> c128 {
+            c128::ONE
+        }
+        fn braiding(&self) -> Braiding {
+            Braiding::Bosonic
+        }
+    }
+    let (folder, t) =
+        (tempfile::tempdir().unwrap(), Structure::new([&Space::unit(Namesake)], [])?.zeros(DType::F64)?);
+    assert!(fault(write_npz(folder.path().join("t.npz"), [("t", &t)])).contains("would not be read back"));
+    assert!(!folder.path().join("t.npz").exists());
     Ok(())
 }

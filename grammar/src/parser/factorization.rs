@@ -4,7 +4,7 @@ use super::expression::Reader;
 use super::{Pair, Result, Rule, Settings, is_constant, name, only, span};
 use crate::ast::*;
 use crate::factorization::{Factorization, Method, Setting, Written};
-use crate::{Diagnostic, labels};
+use crate::{Diagnostic, crossings, labels};
 
 pub(super) fn read(pair: Pair, settings: &Settings) -> Result<Factorization> {
     let (mut reader, part) = (Reader::default(), |rule| only(pair.clone(), rule));
@@ -68,7 +68,8 @@ pub(super) fn read(pair: Pair, settings: &Settings) -> Result<Factorization> {
         order: order.clone(),
         label_names: reader.label_names.clone(),
     };
-    let arguments = arguments.into_iter().zip(labels).map(statement).collect();
+    let mut arguments = Vec::from_iter(arguments.into_iter().zip(labels).map(statement));
+    arguments.iter_mut().try_for_each(crossings::set_aside)?;
     Ok(Factorization { method, span: called.span, arguments, rows, targets, settings: given })
 }
 

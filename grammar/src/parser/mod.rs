@@ -185,13 +185,8 @@ fn statement(pair: Pair, captured: Option<Name>, settings: &Settings) -> Result<
         order,
         label_names: reader.label_names,
     };
-    let written = (settings.mode != Mode::Tensor).then(|| statement.clone());
-    let has_crossings = written.is_some() && crossings::remove(&mut statement)?;
     labels::resolve(&mut statement)?;
-    if let Some(mut written) = written.filter(|_| has_crossings) {
-        labels::resolve(&mut written)?;
-        statement.crossed = Some(written.value);
-    }
+    crossings::set_aside(&mut statement)?;
     Ok(statement)
 }
 

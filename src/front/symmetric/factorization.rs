@@ -30,9 +30,10 @@ impl<'a> Scope<'a> {
             for target in targets.iter_mut().filter(|_| !method.is_square()) {
                 as_written(target, &mut labels, *rows);
             }
+            let written = self.value_of(argument);
             let (value, structure) = self.lowering(argument, None)?.0.symmetric(
                 symmetry,
-                (&argument.value, false),
+                (written, false),
                 &Arrangement { labels, split: *rows },
                 None,
             )?;

@@ -41,7 +41,7 @@ impl<'a> Symmetric<'_, '_, 'a> {
                 None => _ = legs.insert(id, leg),
                 Some(_) if is_open(id) => return Err(unpaired(id, &leg.span)),
                 Some(first) if first.space == leg.space.dual() => {}
-                Some(first) => return Err(self.mismatch(id, [&first, &leg]).help("a summed label joins a space to its dual; a leg after the `;` has the dual of its space, and `conj` takes the dual of each")),
+                Some(first) => return Err(self.not_dual(id, [&first, &leg])),
             }
         }
         legs.iter()
@@ -53,6 +53,15 @@ impl<'a> Symmetric<'_, '_, 'a> {
     pub(super) fn check_alike(&self, first: &Legs, other: &Legs) -> Result<()> {
         let differing = first.iter().zip(other.values()).find(|((_, a), b)| a.space != b.space);
         differing.map_or(Ok(()), |((id, a), b)| Err(self.mismatch(*id, [a, b])))
+    }
+
+    fn not_dual(&self, id: LabelId, legs: [&Leg; 2]) -> Diagnostic {
+        let [first, second] = legs.map(|leg| format!("{} in {}", leg.space, quoted(leg.owner)));
+        let name = &self.dense.statement.label_names[id];
+        Diagnostic::new(format!("label `{name}` must join a space to its dual, but has {first} and {second}"))
+            .at(&legs[1].span)
+            .at(&legs[0].span)
+            .help("a leg after the `;` has the dual of its space, and `conj` takes the dual of each")
     }
 
     pub(super) fn mismatch(&self, id: LabelId, legs: [&Leg; 2]) -> Diagnostic {
