@@ -5,6 +5,7 @@ extern crate self as tensorhlo;
 
 mod cache;
 mod cpu;
+mod device;
 mod diff;
 mod error;
 mod files;
@@ -27,6 +28,7 @@ mod trace;
 mod types;
 
 pub use cpu::multiply_adds_done;
+pub use device::Device;
 pub use diff::{
     Constant, Context, Prepared, SamePoint, checkpoint, gradient, hessian, hvp, jacobian, prepare,
     prepare_same_point, pullback, pushforward, stop_gradient, value_and_gradient, with_pullback,
@@ -41,7 +43,7 @@ pub use npy::{NumpyFile, write_npz};
 pub use ops::{Labelled, SliceMut, einsum, ncon, tensoradd, tensorcontract, tensortrace};
 #[doc(hidden)]
 pub use runtime::Site;
-pub use runtime::{Engine, Executable};
+pub use runtime::{Engine, Executable, Ranks};
 pub use tensor::{AsOperand, Destination, Operand, Tensor};
 pub use tensorhlo_macros::tensor;
 pub use trace::{AsTree, Destinations, Function, InPlace, Jit, Tree, code_hlo, in_place, jit, store};

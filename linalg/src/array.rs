@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use faer::prelude::*;
 use faer::{c32, c64};
 
-use crate::Result;
 use crate::field::Field;
+use crate::{Fault, Result};
 
 /// An element type. Complex types are named by their total width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +51,21 @@ impl Scalar {
         if matches!(self, Self::F32 | Self::C64) { f32::EPSILON.into() } else { f64::EPSILON }
     }
 
+    /// The gauge takes the first entry whose square is at least this part of the largest.
+    pub fn tie(self) -> f64 {
+        1.0 - 4096.0 * self.epsilon()
+    }
+
+    /// How far from Hermitian `eigh` lets a matrix be, relative to its Frobenius norm.
+    pub fn skew_tolerance(self) -> f64 {
+        self.epsilon().powf(0.25)
+    }
+
+    /// What singular values are lifted to: relative to the largest, and if all are 0.
+    pub fn lifts(self) -> [f64; 2] {
+        [2, 3].map(|power| self.epsilon().powi(power))
+    }
+
     pub(crate) fn size(self) -> usize {
         with_scalar!(self, S => size_of::<S>())
     }
@@ -87,7 +102,7 @@ impl Input<'_, '_> {
                 elements.iter().map(|x| T::narrow(x.wide())).collect()
             }),
         };
-        let largest = largest_part(&elements).ok_or("was given NaN or an infinite number")?;
+        let largest = largest_part(&elements).ok_or(Fault::NotFinite)?;
         Ok((elements, largest))
     }
 
@@ -134,7 +149,7 @@ impl Output<'_, '_> {
                 largest_part(elements).is_some()
             })
         };
-        if is_finite { Ok(()) } else { Err("has a result that is too large for its type".into()) }
+        if is_finite { Ok(()) } else { Err(Fault::Overflow.into()) }
     }
 }
 

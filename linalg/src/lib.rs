@@ -9,6 +9,7 @@ mod decompose;
 mod derivative;
 mod duals;
 mod exp;
+mod fault;
 mod field;
 mod householder;
 mod matrix;
@@ -22,6 +23,7 @@ use faer::{c32, c64};
 pub use array::{Array, Scalar};
 pub use blocks::run_blocks;
 pub use derivative::Resolution;
+pub use fault::Fault;
 pub use routine::{Check, Kind, Order, Routine, Setting, Step};
 
 use self::array::{Input, Output};

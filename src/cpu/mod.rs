@@ -15,7 +15,6 @@ mod plan;
 pub(crate) use call::Call;
 pub(crate) use custom_call::run_call;
 pub(crate) use direct::Direct;
-#[cfg(test)]
 pub(crate) use kernels::guarded;
 pub use kernels::multiply_adds_done;
 pub(crate) use kernels::to_row_major;

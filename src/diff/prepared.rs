@@ -13,7 +13,7 @@ use crate::runtime::Engine;
 use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::trace::{AsTree, Closure, Flat, Function, Tree};
 use crate::types::join;
-use crate::{Error, Result};
+use crate::{Device, Error, Result};
 
 /// A problem, and the programs that have been asked of it.
 struct Programs {
@@ -24,7 +24,7 @@ struct Programs {
 
 struct Built {
     problem: Problem,
-    closures: HashMap<(Operator, Engine), Arc<Closure>>,
+    closures: HashMap<(Operator, Option<Engine>), Arc<Closure>>,
 }
 
 /// A function that is ready to be differentiated at any point of one signature; see [`prepare`].
@@ -33,11 +33,13 @@ struct Built {
 pub struct Prepared<F, Signature> {
     function: F,
     programs: Programs,
-    /// The types of the arguments, and the lengths of their vectors.
-    arguments: (Vec<crate::OperandType>, Vec<usize>),
+    arguments: Types,
     pullback: fn(usize) -> Operator,
     signature: PhantomData<Signature>,
 }
+
+/// The types of the arguments, the lengths of their vectors, and their device unless that is the host.
+type Types = (Vec<crate::OperandType>, Vec<usize>, Option<Device>);
 
 /// A function at one point, with its residuals; see [`prepare_same_point`].
 pub struct SamePoint<X, Y> {
@@ -89,8 +91,12 @@ pub fn prepare_same_point<F: Function<S>, S>(
 }
 
 impl Arguments<'_> {
-    fn types(&self) -> (Vec<crate::OperandType>, Vec<usize>) {
-        (self.all.leaves.iter().map(Operand::ty).collect(), self.all.lengths.to_vec())
+    fn types(&self) -> Types {
+        (
+            self.all.leaves.iter().map(Operand::ty).collect(),
+            self.all.lengths.to_vec(),
+            Device::of_first(&self.all.leaves),
+        )
     }
 }
 
@@ -106,7 +112,7 @@ impl Programs {
     }
 
     fn closure(&self, operator: Operator, build: Build) -> Result<Arc<Closure>> {
-        let (Built { problem, closures }, key) = (&mut *lock(&self.built), (operator, Engine::current()));
+        let (Built { problem, closures }, key) = (&mut *lock(&self.built), (operator, Engine::chosen()));
         Ok(match closures.entry(key) {
             Entry::Occupied(found) => found.get().clone(),
             Entry::Vacant(place) => place.insert(Arc::new(build(problem, operator)?)).clone(),
@@ -138,7 +144,7 @@ impl Side {
 }
 
 impl<F: Function<S>, S> Prepared<F, S> {
-    /// Prepares the same function anew, for arguments of other types or shapes.
+    /// Prepares the same function anew, for arguments of other types or shapes, or on another device.
     pub fn reprepare(&mut self, x: impl AsTree<F::First>, context: impl Context<F::Rest>) -> Result<()> {
         let arguments = Arguments::new(&x, &context)?;
         (self.programs, self.arguments) =
@@ -193,9 +199,15 @@ impl<F: Function<S>, S> Prepared<F, S> {
     ) -> Result<Outcome<'_>> {
         let arguments = Arguments::new(&x, &context)?;
         if arguments.types() != self.arguments {
-            let [prepared, given] = [&self.arguments.0, &arguments.types().0].map(|types| join(types, ", "));
+            let [prepared, given] = [&self.arguments, &arguments.types()].map(|(types, _, device)| {
+                format!(
+                    "({}){}",
+                    join(types, ", "),
+                    device.map(|device| format!(" on {device}")).unwrap_or_default()
+                )
+            });
             return Err(Error::Argument(format!(
-                "the function was prepared for ({prepared}), but is given ({given}); call `reprepare` first"
+                "the function was prepared for {prepared}, but is given {given}; call `reprepare` first"
             )));
         }
         self.programs.run(operator, Problem::for_any_point, &arguments.all.leaves, seeds)

@@ -93,7 +93,7 @@ impl Problem {
     pub fn new<F: Function<S>, S>(function: &F, arguments: &Arguments, at_point: bool) -> Result<Self> {
         let mut recording = Recording::default();
         recording.builder.differentiates = true;
-        let parameters = recording.parameters(&arguments.all.leaves);
+        let parameters = recording.parameters(&arguments.all.leaves)?;
         for (parameter, leaf) in parameters.iter().zip(&arguments.all.leaves).filter(|_| at_point) {
             recording.give(*parameter, leaf.to_tensor()?.stored().clone());
         }

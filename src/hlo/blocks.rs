@@ -155,16 +155,12 @@ impl Block {
             results.push(self.reshape(&product, &[count * m * n]));
             done += count * m * n;
         }
-        let all = if results.len() == 1 {
-            results.remove(0)
-        } else {
-            self.concatenate(&Vec::from_iter(&results), 0)
-        };
+        let all = self.joined(&results);
         if is_in_order { self.reshape(&all, &ty.shape) } else { self.take(&all, &places, &ty.shape) }
     }
 
     /// The elements of `x` at `indices`. The index after the last gives 0.
-    fn take(&mut self, x: &Ssa, indices: &[usize], shape: &[usize]) -> Ssa {
+    pub(super) fn take(&mut self, x: &Ssa, indices: &[usize], shape: &[usize]) -> Ssa {
         let len = x.ty.len();
         let mut flat = self.reshape(x, &[len]);
         if indices.contains(&len) {

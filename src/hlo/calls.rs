@@ -39,7 +39,8 @@ pub(super) fn lower(plan: &Plan, block: &mut Block, arguments: &[Ssa]) -> Vec<Ss
                 let round = |inner: &mut Block, round: &Ssa, carried: &[Ssa]| {
                     lower(body, inner, &[std::slice::from_ref(round), &fixed, carried].concat())
                 };
-                for (slot, last) in carried.iter().zip(block.repeat(*count, &read(&contents, carried), round))
+                for (slot, last) in
+                    carried.iter().zip(block.repeat(*count, 1, &read(&contents, carried), round))
                 {
                     contents[*slot] = Some(last);
                 }

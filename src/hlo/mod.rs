@@ -1,12 +1,16 @@
 //! From the IR to StableHLO.
 
+mod batch;
 mod blocks;
 mod calls;
+mod device;
+mod factorize;
 mod labelled;
 mod module;
 mod ops;
 mod portable;
 
+pub(crate) use factorize::Method;
 pub use module::Module;
 
 use crate::Result;
@@ -30,8 +34,9 @@ impl Program {
     /// Lowers the program. This needs no plugin.
     pub fn stablehlo(&self, target: Target) -> Result<Module> {
         self.check_sizes()?;
-        Ok(Module::new(self, |block, arguments| match target {
-            Target::Portable => portable::lower(self, block, arguments),
+        let types = self.operands().map(|(_, ty)| ty.clone());
+        Ok(Module::new(self, types, |block, arguments| match target {
+            Target::Portable => portable::lower(self, block, arguments, None),
             Target::Cpu => calls::lower(&crate::cpu::Plan::new(self, &Default::default()), block, arguments),
         }))
     }

@@ -41,10 +41,14 @@ pub(super) struct Ssa {
 }
 
 impl Module {
-    /// `lower` is given the arguments of `program`, and returns its results.
-    pub(super) fn new(program: &Program, lower: impl FnOnce(&mut Block, &[Ssa]) -> Vec<Ssa>) -> Self {
+    /// `lower` is given the arguments of `program`, which have these `types`, and returns its results.
+    pub(super) fn new(
+        program: &Program,
+        types: impl Iterator<Item = Type>,
+        lower: impl FnOnce(&mut Block, &[Ssa]) -> Vec<Ssa>,
+    ) -> Self {
         let mut body = Block::default();
-        let mut arguments = body.arguments(program.operands().map(|(_, ty)| ty.clone()));
+        let mut arguments = body.arguments(types);
         let mut operands = join(program.operands().map(|(name, _)| name.escape_debug()), ", ");
         let names = join(program.results().map(|(name, _)| name.escape_debug()), ", ");
         let results = lower(&mut body, &arguments);
@@ -57,6 +61,10 @@ impl Module {
 
     pub(crate) fn table_data(&self) -> impl Iterator<Item = (&Type, &[u8])> {
         self.body.tables.iter().map(|(ty, bytes)| (ty, &bytes[..]))
+    }
+
+    pub(crate) fn has_custom_call(&self) -> bool {
+        self.body.operations.iter().any(|(_, texts)| texts[USUAL].contains("stablehlo.custom_call"))
     }
 
     /// The generic form, which MLIR tools read without knowing the StableHLO dialect.

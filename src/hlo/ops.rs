@@ -76,6 +76,15 @@ impl Block {
         self.op(name, operands, "", "", Type::new(dtype, &operands[0].ty.shape))
     }
 
+    pub(super) fn conj(&mut self, x: &Ssa) -> Ssa {
+        if !x.ty.dtype.is_complex() {
+            return x.clone();
+        }
+        let [re, im] = ["real", "imag"].map(|part| self.retype(part, &[x], x.ty.dtype.real()));
+        let im = self.elementwise("negate", &[&im]);
+        self.retype("complex", &[&re, &im], x.ty.dtype)
+    }
+
     pub(super) fn splat(&mut self, number: Number, ty: &Type) -> Ssa {
         self.constant(&literal(number, ty.dtype), ty.clone())
     }
@@ -121,6 +130,18 @@ impl Block {
             x.clone()
         } else {
             self.op("reshape", &[x], "", "", Type::new(x.ty.dtype, shape))
+        }
+    }
+
+    pub(super) fn flat(&mut self, x: &Ssa) -> Ssa {
+        self.reshape(x, &[x.ty.len()])
+    }
+
+    /// The elements of all `parts`, as one vector.
+    pub(super) fn joined(&mut self, parts: &[Ssa]) -> Ssa {
+        match Vec::from_iter(parts.iter().map(|part| self.flat(part))) {
+            mut only if only.len() == 1 => only.remove(0),
+            parts => self.concatenate(&Vec::from_iter(&parts), 0),
         }
     }
 
@@ -176,7 +197,7 @@ impl Block {
         self.op("pad", &[x, &zero], &details, &properties, Type::new(x.ty.dtype, shape))
     }
 
-    /// `direction` is `EQ` or `LT`.
+    /// `direction` is `EQ`, `LT` or the like.
     pub(super) fn compare(&mut self, direction: &str, x: &Ssa, y: &Ssa) -> Ssa {
         let (operands, properties) =
             ([x, y], format!("comparison_direction = #stablehlo<comparison_direction {direction}>"));
@@ -244,9 +265,7 @@ impl Block {
         let zero = self.splat(Number::ZERO, &Type::new(x.ty.dtype, &[]));
         let kept = (0..x.ty.rank()).filter(|axis| !axes.contains(axis));
         let ty = Type { dtype: x.ty.dtype, shape: kept.map(|axis| x.ty.shape[axis]).collect() };
-        let [_, region] = self.nested(&[zero.ty.clone(), zero.ty.clone()], |inner, pair| {
-            vec![inner.elementwise(name, &[&pair[0], &pair[1]])]
-        });
+        let region = self.combiner(name, ty.dtype);
         let (operands, properties) = ([x, &zero], format!("dimensions = {}", array(axes)));
         let operation = Operation::new("reduce", &operands, &properties, &ty);
         let [usual, _] = operation
@@ -254,19 +273,47 @@ impl Block {
         self.one([usual, operation.generic(&format!(" ({region})"))], ty)
     }
 
-    /// A `while` of `count` rounds. `body` is given the round and what is carried, and returns the latter anew.
+    /// The same over all replicas, without a start.
+    pub(super) fn all_reduce(&mut self, name: &str, x: &Ssa, replicas: usize) -> Ssa {
+        let groups =
+            format!("replica_groups = dense<[{:?}]> : tensor<1x{replicas}xi64>", Vec::from_iter(0..replicas));
+        let region = self.combiner(name, x.ty.dtype);
+        let text = Operation::new("all_reduce", &[x], &groups, &x.ty).generic(&format!(" ({region})"));
+        self.one([text.clone(), text], x.ty.clone())
+    }
+
+    fn combiner(&self, name: &str, dtype: DType) -> String {
+        let scalars = [(); 2].map(|()| Type::new(dtype, &[]));
+        let [_, generic] =
+            self.nested(&scalars, |inner, pair| vec![inner.elementwise(name, &[&pair[0], &pair[1]])]);
+        generic
+    }
+
+    /// The number of the replica that runs this, as an `i64`.
+    pub(super) fn replica(&mut self) -> Ssa {
+        let line = |text: String| [text.clone(), text];
+        let ty = Type::new(DType::I64, &[]);
+        let unsigned = self.one(line("\"stablehlo.replica_id\"() : () -> tensor<ui32>".into()), ty.clone());
+        self.one(line(format!("\"stablehlo.convert\"({unsigned}) : (tensor<ui32>) -> tensor<i64>")), ty)
+    }
+
+    /// A `while` of `count` rounds, which `replicas` deal out. `body` is given the round and what is carried, and
+    /// returns the latter anew.
     pub(super) fn repeat(
         &mut self,
         count: usize,
+        replicas: usize,
         first: &[Ssa],
         body: impl FnOnce(&mut Self, &Ssa, &[Ssa]) -> Vec<Ssa>,
     ) -> Vec<Ssa> {
-        let [zero, one, count] = [0, 1, count].map(|n| self.index(n));
-        let operands = Vec::from_iter([&zero].into_iter().chain(first));
+        let start = if replicas > 1 { self.replica() } else { self.index(0) };
+        let [step, count] = [replicas, count].map(|n| self.index(n));
+        let operands = Vec::from_iter([&start].into_iter().chain(first));
         let carried = Vec::from_iter(operands.iter().map(|operand| operand.ty.clone()));
         let condition = self.nested(&carried, |inner, state| vec![inner.compare("LT", &state[0], &count)]);
         let body = self.nested(&carried, |inner, state| {
-            [vec![inner.elementwise("add", &[&state[0], &one])], body(inner, &state[0], &state[1..])].concat()
+            [vec![inner.elementwise("add", &[&state[0], &step])], body(inner, &state[0], &state[1..])]
+                .concat()
         });
         let operation = Operation {
             name: "while",
@@ -296,7 +343,7 @@ impl Block {
         self.splat(Number::Integer(n as i64), &Type::new(DType::I64, &[]))
     }
 
-    /// A call through XLA's typed FFI. With `in_place`, the one result is the last operand's memory.
+    /// A call through XLA's typed FFI. With `in_place`, the first result is the last operand's memory.
     pub(super) fn custom_call(
         &mut self,
         target: &str,
@@ -309,8 +356,9 @@ impl Block {
         let mut attributes = format!("api_version = 4 : i32, backend_config = {{{config}}}");
         if in_place {
             attributes += &format!(
-                ", output_operand_aliases = [#stablehlo.output_operand_alias<output_tuple_indices = [], \
+                ", output_operand_aliases = [#stablehlo.output_operand_alias<output_tuple_indices = [{}], \
                  operand_index = {}, operand_tuple_indices = []>]",
+                if results.len() == 1 { "" } else { "0" },
                 operands.len() - 1
             );
         }

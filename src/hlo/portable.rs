@@ -5,15 +5,21 @@
 
 use foldhash::HashMap;
 
+use super::device::Placement;
 use super::labelled::Labelled;
 use super::module::{Block, Ssa};
-use crate::ir::{Factor, Function, Node, Op, Program, Term, Value, Window};
+use crate::ir::{Factor, Function, Mark, Node, Op, Program, Term, Value, Window};
 use crate::types::{DType, Dims, Number, Type};
 
-pub(super) fn lower(program: &Program, block: &mut Block, arguments: &[Ssa]) -> Vec<Ssa> {
+pub(super) fn lower(
+    program: &Program,
+    block: &mut Block,
+    arguments: &[Ssa],
+    placement: Option<&mut Placement>,
+) -> Vec<Ssa> {
     let values =
         arguments.iter().cloned().map(Labelled::plain).enumerate().map(|(i, x)| (Value(i), x)).collect();
-    let mut lowering = Lowering { program, block, values, results: HashMap::default() };
+    let mut lowering = Lowering { program, block, placement, values, results: HashMap::default() };
     for (value, node) in program.values().skip(arguments.len()) {
         if let Some(result) = lowering.node(value, node) {
             lowering.values.insert(value, result);
@@ -25,6 +31,7 @@ pub(super) fn lower(program: &Program, block: &mut Block, arguments: &[Ssa]) -> 
 struct Lowering<'a> {
     program: &'a Program,
     block: &'a mut Block,
+    placement: Option<&'a mut Placement>,
     /// The labels of each are its node's axes.
     values: HashMap<Value, Labelled>,
     /// What [`Op::Result`] reads.
@@ -35,24 +42,35 @@ impl Lowering<'_> {
     /// `None` for a loop, and for a constant, which is written only if it is needed.
     fn node(&mut self, value: Value, node: &Node) -> Option<Labelled> {
         let (Node { op, ty }, program) = (node, self.program);
+        let replicas = self.placement.as_ref().map_or(1, |placement| placement.replicas);
         Some(match op {
             Op::Input(_) | Op::Constant(_) => return None,
             Op::Repeat(repeat) => {
                 let [fixed, first] = <[_; 2]>::from(repeat.split())
                     .map(|part| Vec::from_iter(part.iter().map(|v| self.in_order(*v))));
                 let round = |inner: &mut Block, round: &Ssa, carried: &[Ssa]| {
-                    lower(&repeat.body.0, inner, &[std::slice::from_ref(round), &fixed, carried].concat())
+                    lower(
+                        &repeat.body.0,
+                        inner,
+                        &[std::slice::from_ref(round), &fixed, carried].concat(),
+                        None,
+                    )
                 };
-                self.results.insert(value, self.block.repeat(repeat.count, &first, round));
+                self.results.insert(value, self.block.repeat(repeat.count, replicas, &first, round));
                 return None;
             }
             Op::Linalg(linalg) => {
                 let operands = Vec::from_iter(linalg.operands.iter().map(|operand| self.in_order(*operand)));
-                let mut all = self.block.routine(
-                    (linalg.routine, linalg.blocks.as_ref()),
-                    &operands,
-                    &program.signature(value, linalg),
-                );
+                let (routine, types) =
+                    ((linalg.routine, linalg.blocks.as_ref()), program.signature(value, linalg));
+                let mut all = match &mut self.placement {
+                    Some(placement) => {
+                        let (results, fault) = self.block.factorize(routine, &operands[0], &types[1..]);
+                        placement.faults.push((linalg.routine, fault));
+                        results
+                    }
+                    None => self.block.routine(routine, &operands, &types),
+                };
                 self.results.insert(value, all.split_off(1));
                 Labelled::plain(all.remove(0))
             }
@@ -76,7 +94,7 @@ impl Lowering<'_> {
             Op::Blocks(blocks) => {
                 let operand = |&(value, conj): &(Value, bool)| {
                     let x = self.in_order(value);
-                    if conj { self.conj(&x) } else { x }
+                    if conj { self.block.conj(&x) } else { x }
                 };
                 let operands = Vec::from_iter(blocks.operands.iter().map(operand));
                 Labelled::plain(self.block.blocks(&blocks.table, &operands, ty))
@@ -111,6 +129,10 @@ impl Lowering<'_> {
                 let parts = Vec::from_iter(parts.iter().map(|part| self.in_order(*part)));
                 Labelled::plain(self.block.concatenate(&Vec::from_iter(&parts), *axis))
             }
+            Op::Marked(Mark::Across(exchange), operands) => {
+                let x = self.get(operands[0]);
+                Labelled { ssa: self.block.exchange(*exchange, &x.ssa, replicas), ..x }
+            }
             Op::Marked(_, operands) => {
                 let all = Vec::from_iter(operands.iter().map(|operand| self.get(*operand)));
                 Labelled {
@@ -136,15 +158,9 @@ impl Lowering<'_> {
     fn factor(&mut self, factor: &Factor) -> Labelled {
         let Labelled { mut ssa, labels: axes, shape } = self.get(factor.value);
         if factor.conj {
-            ssa = self.conj(&ssa);
+            ssa = self.block.conj(&ssa);
         }
         Labelled { ssa, labels: axes.iter().map(|axis| factor.labels[*axis]).collect(), shape }
-    }
-
-    fn conj(&mut self, x: &Ssa) -> Ssa {
-        let [re, im] = ["real", "imag"].map(|part| self.block.retype(part, &[x], x.ty.dtype.real()));
-        let im = self.block.elementwise("negate", &[&im]);
-        self.block.retype("complex", &[&re, &im], x.ty.dtype)
     }
 
     fn in_order(&mut self, value: Value) -> Ssa {

@@ -1,14 +1,13 @@
 //! Builds programs. Takes any numbers as labels and makes them canonical; never makes a node twice.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use foldhash::HashMap;
 use indexmap::IndexSet;
 use tensorhlo_linalg::Routine;
 
 use super::unravel::Unravel;
-use super::{Factor, Function, Linalg, Mark, Node, Op, Origin, Program, Repeat, Shared, Term, Value};
+use super::{Factor, Function, Linalg, Mark, Node, Op, Origin, Program, Repeat, Term, Value};
 use crate::types::{DType, Dims, Number, Type};
 
 #[derive(Default)]
@@ -133,11 +132,8 @@ impl Builder {
     }
 
     /// A loop, from which [`Op::Result`] reads.
-    pub fn repeat(&mut self, count: usize, body: Program, operands: Vec<Value>) -> Value {
-        self.push(
-            Op::Repeat(Repeat { count, body: Shared(Arc::new(body)), operands }),
-            Type::new(DType::I64, &[0]),
-        )
+    pub fn repeat(&mut self, repeat: Repeat) -> Value {
+        self.push(Op::Repeat(repeat), Type::new(DType::I64, &[0]))
     }
 
     /// Adds the operations of `program`, and returns its results.

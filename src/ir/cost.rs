@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Node, Op, Program, Value};
+use super::{Apart, Node, Op, Program, Value};
 use crate::error::bytes;
 use crate::order;
 use crate::types::{Type, join, volume};
@@ -19,6 +19,8 @@ pub struct Cost {
     pub peak_bytes: f64,
     /// How often the most repeated step runs; 1 unless the program is sliced.
     pub slices: f64,
+    /// How often a GPU waits for the host to do [such steps](Step::needs_host).
+    pub host_trips: usize,
 }
 
 /// One operation of a program.
@@ -31,6 +33,8 @@ pub struct Step {
     pub result: Option<Type>,
     /// The product of the sizes of its labels, or an estimate for a factorization, times how often it runs.
     pub multiply_adds: f64,
+    /// It has no routine on a GPU.
+    pub needs_host: bool,
 }
 
 impl Cost {
@@ -44,7 +48,10 @@ impl Program {
     /// Counts the work, without doing any of it.
     pub fn cost(&self) -> Cost {
         let paths = self.origin.products.iter().map(|product| order::to_path(&product.order)).collect();
-        let mut cost = Cost { paths, steps: Vec::new(), peak_bytes: self.peak_bytes(), slices: 1.0 };
+        let segments = self.segments(|op| op.needs_host().then_some(Apart::Host));
+        let host_trips = segments.works().filter(|(side, _)| side.is_some()).count();
+        let mut cost =
+            Cost { paths, steps: Vec::new(), peak_bytes: self.peak_bytes(), slices: 1.0, host_trips };
         self.add_steps(&mut cost, 1.0, "");
         cost
     }
@@ -54,7 +61,8 @@ impl Program {
         for (value, node) in self.values().skip(self.inputs.len()) {
             let operation = format!("{indent}{value} = {}", self.name_inputs(&self.describe(value)));
             let result = (!matches!(node.op, Op::Repeat(_))).then(|| node.ty.clone());
-            cost.steps.push(Step { operation, result, multiply_adds: runs * self.multiply_adds(node) });
+            let (multiply_adds, needs_host) = (runs * self.multiply_adds(node), node.op.needs_host());
+            cost.steps.push(Step { operation, result, multiply_adds, needs_host });
             if let Op::Repeat(repeat) = &node.op {
                 repeat.body.0.add_steps(cost, runs * repeat.count as f64, &format!("{indent}  "));
             }
@@ -141,6 +149,10 @@ impl Program {
 }
 
 impl Op {
+    pub(crate) fn needs_host(&self) -> bool {
+        matches!(self, Self::Linalg(linalg) if !linalg.has_device_routine())
+    }
+
     fn is_term(&self, value: Value) -> bool {
         matches!(self, Self::Add(terms) if terms.iter().any(|term| term.factor.value == value))
     }
@@ -154,13 +166,14 @@ pub(crate) fn count(n: f64) -> String {
 impl fmt::Display for Cost {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "{:>13}  {:>10}  step", "multiply-adds", "size")?;
-        for Step { operation, result, multiply_adds } in &self.steps {
+        for Step { operation, result, multiply_adds, needs_host } in &self.steps {
             match result {
                 Some(ty) => writeln!(
                     f,
-                    "{:>13}  {:>10}  {operation} : {ty}",
+                    "{:>13}  {:>10}  {operation} : {ty}{}",
                     count(*multiply_adds),
-                    bytes(ty.bytes())
+                    bytes(ty.bytes()),
+                    if *needs_host { "  [host]" } else { "" }
                 )?,
                 None => writeln!(f, "{:27}{operation}", "")?,
             }
@@ -171,6 +184,9 @@ impl fmt::Display for Cost {
         }
         writeln!(f, "cost    {} multiply-adds", count(self.multiply_adds()))?;
         writeln!(f, "peak    {} of intermediates", bytes(self.peak_bytes))?;
+        if self.host_trips > 0 {
+            writeln!(f, "trips   {} from a GPU to the host, for the steps marked [host]", self.host_trips)?;
+        }
         writeln!(f, "slices  {}", count(self.slices))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::LN_10;
 
-use super::{Builder, Factor, Function, Node, Op, Program, Repeat, Scale, Term, Value};
+use super::{Builder, Exchange, Factor, Function, Mark, Node, Op, Program, Repeat, Scale, Term, Value};
 use crate::types::{DType, Kind, Number, Role, Type};
 
 /// The exponent of 0. It is finite, so that differences of exponents are never NaN.
@@ -36,6 +36,17 @@ impl Program {
             .map(|(role, is_mantissa)| if is_mantissa { role.as_tensor() } else { Role::Dense })
             .collect();
         pass.0.finish(outputs)
+    }
+}
+
+impl Builder {
+    /// The sum over all workers of `mantissa · 10^exponent`, in the same form.
+    pub fn split_sum_across(&mut self, [mantissa, exponent]: [Value; 2]) -> [Value; 2] {
+        let mut pass = Pass(std::mem::take(self));
+        let common = pass.0.marked(Mark::Across(Exchange::Maximum), vec![exponent]);
+        let aligned = pass.with_exponent(Split { mantissa, exponent }, common);
+        *self = pass.0;
+        [self.marked(Mark::Across(Exchange::Sum), vec![aligned]), common]
     }
 }
 
@@ -138,8 +149,8 @@ impl Pass {
             .flat_map(both)
             .map(|value| (value.to_string(), value))
             .collect();
-        let node =
-            self.0.repeat(repeat.count, body.0.finish(outputs), operands.iter().flat_map(both).collect());
+        let new = Repeat::new(repeat.count, body.0.finish(outputs), operands.iter().flat_map(both).collect());
+        let node = self.0.repeat(Repeat { splits_exponents: true, ..new });
         Split { mantissa: node, exponent: node }
     }
 

@@ -1,4 +1,4 @@
-//! The operation that calls a matrix routine. Every engine runs it on the host, by the same code.
+//! The operation that calls a matrix routine. On the host, every engine runs it by the same code.
 
 use std::sync::Arc;
 
@@ -47,6 +47,11 @@ impl Linalg {
             Some(blocks) => blocks[0].iter().map(|block| work(block)).sum(),
             None => work(&program.ty(self.operands[0]).shape),
         }
+    }
+
+    /// True for SVD, `eigh` and QR, which a GPU has a solver for.
+    pub fn has_device_routine(&self) -> bool {
+        matches!(self.routine, Routine::Decompose { kind: Kind::Svd | Kind::Eigh, .. } | Routine::Qr)
     }
 
     /// True if rounding can decide which basis it returns. Its results must then never be computed twice.

@@ -18,6 +18,7 @@ mod notation;
 mod picture;
 mod print;
 mod ragged;
+mod segments;
 mod unravel;
 mod verify;
 
@@ -30,6 +31,7 @@ pub(crate) use linalg::{Linalg, Shapes, run as run_routine, scalar};
 pub(crate) use loops::{Axis, LHS, OUT, RHS, offsets, simplify};
 pub(crate) use matrix::Side;
 pub(crate) use ragged::Matrix;
+pub(crate) use segments::{Apart, Segments};
 
 use std::any::Any;
 use std::hash::{Hash, Hasher};
@@ -159,6 +161,16 @@ pub(crate) enum Mark {
     Instead,
     /// Where a recomputation starts, once the second operand is there. Only this mark outlasts differentiation.
     After,
+    /// What several workers make of their values. It comes with [sharing](Program::shared_by), long after derivatives.
+    Across(Exchange),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Exchange {
+    Sum,
+    Maximum,
+    /// The first worker's.
+    First,
 }
 
 /// Where a slice lies. Its extents are those of the slice's own type.
@@ -180,12 +192,14 @@ pub(crate) struct Shift {
 }
 
 /// Runs `body` `count` times. It takes the round as an `i64` and then `operands`; its results take the place
-/// of the last operands in the next round.
+/// of the last operands in the next round. Those start from 0 in an outermost loop, and each round adds to them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Repeat {
     pub count: usize,
     pub body: Shared<Program>,
     pub operands: Vec<Value>,
+    /// It carries pairs of a mantissa and an exponent.
+    pub splits_exponents: bool,
 }
 
 /// A part of a node that is compared by identity.
@@ -226,6 +240,14 @@ impl Window {
 }
 
 impl Repeat {
+    pub fn new(count: usize, body: Program, operands: Vec<Value>) -> Self {
+        Self { count, body: Shared(Arc::new(body)), operands, splits_exponents: false }
+    }
+
+    pub fn with_body(&self, count: usize, body: Program) -> Self {
+        Self { count, body: Shared(Arc::new(body)), ..self.clone() }
+    }
+
     /// The operands that stay as they are, and the first values of those that are carried.
     pub fn split(&self) -> (&[Value], &[Value]) {
         self.operands.split_at(self.operands.len() - self.body.0.outputs.len())
@@ -382,6 +404,16 @@ impl Program {
             .iter()
             .map(|node| if let Op::Blocks(blocks) = &node.op { blocks.table.bytes() } else { 0 })
             .sum()
+    }
+
+    /// `new` makes the value of each node but the inputs, and is given its operation on the new operands.
+    pub(crate) fn rebuilt(&self, mut new: impl FnMut(&mut Builder, Op, &Node) -> Value) -> Self {
+        let (mut builder, mut values) =
+            (Builder::like(self), Vec::from_iter((0..self.inputs.len()).map(Value)));
+        for node in &self.nodes[values.len()..] {
+            values.push(new(&mut builder, node.op.map_operands(|operand| values[operand.0]), node));
+        }
+        builder.finish_like(self, |value| values[value.0])
     }
 
     pub(crate) fn is_output(&self, value: Value) -> bool {

@@ -51,6 +51,7 @@ impl Program {
                     Mark::Operator | Mark::Operators(_) => "operator",
                     Mark::Instead => "differentiated_as",
                     Mark::After => "recompute_from",
+                    Mark::Across(_) => "exchange",
                 };
                 format!("{name} {}", join(operands, ", "))
             }

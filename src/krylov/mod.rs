@@ -162,7 +162,7 @@ impl Krylov {
             let guess = if number == 0 {
                 first.clone()
             } else {
-                Tensor::random(first.dtype(), first.shape(), u64::MAX - number as u64)?
+                Tensor::random(first.dtype(), first.shape(), u64::MAX - number as u64)?.to(first.device())?
             };
             let mut space = Arnoldi::new(guess, &vectors)?
                 .0

@@ -8,7 +8,7 @@ use crate::ir::{Builder, Op, Value, Window};
 use crate::runtime::{Callable, Key};
 use crate::tensor::{AsOperand, Destination, Operand, Tensor};
 use crate::types::{DType, Dims, Kind, Role, Type, volume};
-use crate::{Error, Result};
+use crate::{Device, Error, Result};
 
 /// A slice of a tensor, as the target of `=`, `+=` or `-=`; see [`Tensor::slice_mut`].
 pub struct SliceMut<'a> {
@@ -73,7 +73,8 @@ impl Tensor {
             )));
         }
         ty.check_size()?;
-        if self.traced().is_none() { Ok(self.shared_as(ty)) } else { self.recorded_reshape(shape) }
+        let needs_program = self.traced().is_some() || self.is_diagonal() && self.device() != Device::CPU;
+        if needs_program { self.recorded_reshape(shape) } else { Ok(self.shared_as(ty)) }
     }
 
     /// As a program, whose result is dense.

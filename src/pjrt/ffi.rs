@@ -11,11 +11,15 @@ use crate::types::{DType, Type};
 /// Serves custom calls that have lists of integers as attributes.
 pub(crate) trait Handler {
     /// May run on any thread, and on several at once. It must not panic.
-    fn call(
-        attributes: &[(&str, &[i64])],
-        operands: &[RawBuffer],
-        results: &[RawBuffer],
-    ) -> Result<(), String>;
+    fn call(frame: &Frame) -> Result<(), String>;
+}
+
+/// One call.
+pub(crate) struct Frame<'a> {
+    pub attributes: Vec<(&'a str, &'a [i64])>,
+    pub operands: Vec<RawBuffer>,
+    pub results: Vec<RawBuffer>,
+    raw: &'a CallFrame,
 }
 
 /// Memory that XLA lends for one call.
@@ -23,6 +27,13 @@ pub(crate) trait Handler {
 pub(crate) struct RawBuffer {
     /// If it is empty, `data` may be null.
     pub ty: Type,
+    pub data: *mut u8,
+}
+
+/// Memory from the pool of a call's device. Work that the call has queued may go on using it after it is dropped.
+pub(crate) struct Scratch<'a> {
+    frame: &'a CallFrame,
+    size: usize,
     pub data: *mut u8,
 }
 
@@ -105,12 +116,39 @@ struct FfiApi {
     head: Head,
     version: Version,
     internal: Handle,
-    create_error: unsafe extern "C" fn(*mut NewError) -> Handle,
+    create_error: unsafe extern "C" fn(*mut Request<NewError>) -> Handle,
+    error_message: Handle,
+    destroy_error: unsafe extern "C" fn(*mut Request<Handle>),
+    register_handler: Handle,
+    stream: unsafe extern "C" fn(*mut Request<[Handle; 2]>) -> Handle,
+    unused: [Handle; 4],
+    allocate: unsafe extern "C" fn(*mut Request<Allocation>) -> Handle,
+    free: unsafe extern "C" fn(*mut Request<Release>) -> Handle,
+}
+
+#[repr(C)]
+struct Request<T> {
+    head: Head,
+    fields: T,
+}
+
+#[repr(C)]
+struct Allocation {
+    context: Handle,
+    size: usize,
+    alignment: usize,
+    data: *mut u8,
+}
+
+#[repr(C)]
+struct Release {
+    context: Handle,
+    size: usize,
+    data: *mut u8,
 }
 
 #[repr(C)]
 struct NewError {
-    head: Head,
     message: *const c_char,
     code: c_int,
 }
@@ -134,8 +172,65 @@ pub(super) unsafe fn slice<'a, T>(data: *const T, len: usize) -> &'a [T] {
     if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(data, len) } }
 }
 
+/// Likewise, a copy of a string.
+pub(super) unsafe fn text(data: *const u8, len: usize) -> String {
+    // SAFETY: passed on from the caller.
+    String::from_utf8_lossy(unsafe { slice(data, len) }).into_owned()
+}
+
+impl<T> Request<T> {
+    fn new(fields: T) -> Self {
+        Self { head: Head { struct_size: size_of::<Self>(), extension_start: std::ptr::null() }, fields }
+    }
+}
+
+impl CallFrame {
+    /// Calls a function of this frame's table, and hands `fields` back with their outputs, unless it fails.
+    unsafe fn ask<T>(
+        &self,
+        function: unsafe extern "C" fn(*mut Request<T>) -> Handle,
+        fields: T,
+    ) -> Option<T> {
+        let mut request = Request::new(fields);
+        // SAFETY: the caller vouches for the fields, and an error is ours to destroy.
+        unsafe {
+            let error = function(&raw mut request);
+            if !error.is_null() {
+                ((*self.api).destroy_error)(&mut Request::new(error));
+            }
+            error.is_null().then_some(request.fields)
+        }
+    }
+}
+
+impl Frame<'_> {
+    /// The GPU stream on which this call must queue its work.
+    pub fn stream(&self) -> Result<Handle, String> {
+        // SAFETY: the context is the frame's own.
+        let found = unsafe { self.raw.ask((*self.raw.api).stream, [self.raw.context, null_mut()]) };
+        Ok(found.ok_or("a custom call has no stream")?[1])
+    }
+
+    pub fn scratch(&self, size: usize) -> Result<Scratch<'_>, String> {
+        let (frame, size) = (self.raw, size.max(1));
+        let wanted = Allocation { context: frame.context, size, alignment: 16, data: null_mut() };
+        // SAFETY: the context is the frame's own.
+        let given = unsafe { frame.ask((*frame.api).allocate, wanted) };
+        let data = given.ok_or_else(|| format!("Out of memory for a workspace of {size} bytes"))?.data;
+        Ok(Scratch { frame, size, data })
+    }
+}
+
+impl Drop for Scratch<'_> {
+    fn drop(&mut self) {
+        let Self { frame, size, data } = *self;
+        // SAFETY: the memory came from this context, with this size.
+        unsafe { frame.ask((*frame.api).free, Release { context: frame.context, size, data }) };
+    }
+}
+
 /// The extension of type `kind` in the chain that starts at `next`.
-unsafe fn find(mut next: *const Extension, kind: c_int) -> Option<*const c_void> {
+pub(super) unsafe fn find(mut next: *const Extension, kind: c_int) -> Option<*const c_void> {
     // SAFETY: the caller vouches for the chain.
     while let Some(extension) = unsafe { next.as_ref() } {
         if extension.r#type == kind {
@@ -146,18 +241,14 @@ unsafe fn find(mut next: *const Extension, kind: c_int) -> Option<*const c_void>
     None
 }
 
-/// Returns the plugin's error or null, or `None` if the plugin has no FFI extension.
-pub(super) unsafe fn register<H: Handler>(extensions: *const Extension, target: &str) -> Option<Handle> {
+/// Returns the plugin's error or null. `extension` is its FFI extension.
+pub(super) unsafe fn register<H: Handler>(extension: *const c_void, platform: &str, target: &str) -> Handle {
     let text = |text: &str| Text(text.as_ptr(), text.len());
     let (struct_size, handler) = (size_of::<Registration>(), serve::<H>);
     let mut registration =
-        Registration { struct_size, target: text(target), handler, platform: text("Host"), traits: 0 };
-    // SAFETY: the extension's type says what it is, and the plugin copies the names.
-    unsafe {
-        Some(((*find(extensions, sys::FFI_EXTENSION)?.cast::<FfiExtension>()).register_handler)(
-            &raw mut registration,
-        ))
-    }
+        Registration { struct_size, target: text(target), handler, platform: text(platform), traits: 0 };
+    // SAFETY: the caller vouches for the extension, and the plugin copies the names.
+    unsafe { ((*extension.cast::<FfiExtension>()).register_handler)(&raw mut registration) }
 }
 
 unsafe extern "C" fn serve<H: Handler>(frame: *const CallFrame) -> Handle {
@@ -172,12 +263,8 @@ unsafe extern "C" fn serve<H: Handler>(frame: *const CallFrame) -> Handle {
         }
         let Err(message) = dispatch::<H>(&*frame) else { return null_mut() };
         let message = CString::new(message).unwrap_or_default();
-        let head = Head { struct_size: size_of::<NewError>(), extension_start: std::ptr::null() };
-        ((*(*frame).api).create_error)(&mut NewError {
-            head,
-            message: message.as_ptr(),
-            code: INTERNAL_ERROR,
-        })
+        let error = NewError { message: message.as_ptr(), code: INTERNAL_ERROR };
+        ((*(*frame).api).create_error)(&mut Request::new(error))
     }
 }
 
@@ -201,7 +288,7 @@ unsafe fn dispatch<H: Handler>(frame: &CallFrame) -> Result<(), String> {
         };
         let all = |list: &Buffers| slice(list.buffers, list.size).iter().map(raw).collect::<Option<Vec<_>>>();
         match (all(&frame.operands), all(&frame.results)) {
-            (Some(operands), Some(results)) => H::call(&attributes, &operands, &results),
+            (Some(operands), Some(results)) => H::call(&Frame { attributes, operands, results, raw: frame }),
             _ => Err("a custom call has buffers that no kernel takes".into()),
         }
     }

@@ -1,12 +1,15 @@
-//! The PJRT C API behind a small safe wrapper, and the plugin that implements it.
+//! The PJRT C API behind a small safe wrapper.
 
 #![allow(unsafe_code)]
 
+mod api;
+mod buffer;
 mod client;
+mod executable;
 mod ffi;
-mod plugin;
 mod sys;
 
-pub(crate) use client::{Client, Executable, Output};
-pub(crate) use ffi::{Handler, RawBuffer};
-pub(crate) use plugin::locate;
+pub(crate) use buffer::{Buffer, Mapped};
+pub(crate) use client::Client;
+pub(crate) use executable::Executable;
+pub(crate) use ffi::{Frame, Handler, RawBuffer};

@@ -73,6 +73,9 @@ structs! {
     Program = "PJRT_Program" {
         extension_start: Handle, code: *const u8, code_size: usize, format: *const u8, format_size: usize,
     }
+    NamedValue = "PJRT_NamedValue" {
+        extension_start: Handle, name: *const u8, name_size: usize, r#type: c_int, int64_value: i64, value_size: usize,
+    }
     ExecuteOptions = "PJRT_ExecuteOptions" {
         extension_start: Handle, send_callbacks: Handle, recv_callbacks: Handle, num_send_ops: usize,
         num_recv_ops: usize, launch_id: c_int, non_donatable_input_indices: Handle,
@@ -84,13 +87,17 @@ structs! {
     ErrorMessage = "PJRT_Error_Message_Args" @ 1 {
         extension_start: Handle, error: Handle, message: *const u8, message_size: usize,
     }
+    ErrorCode = "PJRT_Error_GetCode_Args" @ 2 { extension_start: Handle, error: Handle, code: c_int }
     PluginInitialize = "PJRT_Plugin_Initialize_Args" @ 3 { extension_start: Handle }
     EventDestroy = "PJRT_Event_Destroy_Args" @ 5 { extension_start: Handle, event: Handle }
     EventAwait = "PJRT_Event_Await_Args" @ 8 { extension_start: Handle, event: Handle }
     ClientCreate = "PJRT_Client_Create_Args" @ 10 {
-        extension_start: Handle, create_options: Handle, num_options: usize, kv_get_callback: Handle,
+        extension_start: Handle, create_options: *const NamedValue, num_options: usize, kv_get_callback: Handle,
         kv_get_user_arg: Handle, kv_put_callback: Handle, kv_put_user_arg: Handle, client: Handle,
         kv_try_get_callback: Handle, kv_try_get_user_arg: Handle,
+    }
+    PlatformName = "PJRT_Client_PlatformName_Args" @ 12 {
+        extension_start: Handle, client: Handle, platform_name: *const u8, platform_name_size: usize,
     }
     ClientDevices = "PJRT_Client_AddressableDevices_Args" @ 16 {
         extension_start: Handle, client: Handle, addressable_devices: *const Handle, num_addressable_devices: usize,
@@ -103,6 +110,22 @@ structs! {
         extension_start: Handle, client: Handle, data: *const u8, r#type: c_int, dims: *const usize,
         num_dims: usize, byte_strides: Handle, num_byte_strides: usize, host_buffer_semantics: c_int,
         device: Handle, memory: Handle, device_layout: Handle, done_with_host_buffer: Handle, buffer: Handle,
+    }
+    DeviceId = "PJRT_DeviceDescription_Id_Args" @ 23 { extension_start: Handle, device_description: Handle, id: c_int }
+    DeviceKind = "PJRT_DeviceDescription_Kind_Args" @ 26 {
+        extension_start: Handle, device_description: Handle, device_kind: *const u8, device_kind_size: usize,
+    }
+    Description = "PJRT_Device_GetDescription_Args" @ 29 {
+        extension_start: Handle, device: Handle, device_description: Handle,
+    }
+    MemoryStats = "PJRT_Device_MemoryStats_Args" @ 34 {
+        extension_start: Handle, device: Handle, bytes_in_use: i64, peak_bytes_in_use: i64,
+        peak_bytes_in_use_is_set: bool, num_allocs: i64, num_allocs_is_set: bool, largest_alloc_size: i64,
+        largest_alloc_size_is_set: bool, bytes_limit: i64, bytes_limit_is_set: bool, bytes_reserved: i64,
+        bytes_reserved_is_set: bool, peak_bytes_reserved: i64, peak_bytes_reserved_is_set: bool,
+        bytes_reservable_limit: i64, bytes_reservable_limit_is_set: bool, largest_free_block_bytes: i64,
+        largest_free_block_bytes_is_set: bool, pool_bytes: i64, pool_bytes_is_set: bool, peak_pool_bytes: i64,
+        peak_pool_bytes_is_set: bool,
     }
     UnloadedDestroy = "PJRT_Executable_Destroy_Args" @ 40 { extension_start: Handle, executable: Handle }
     Serialize = "PJRT_Executable_Serialize_Args" @ 49 {
@@ -124,16 +147,24 @@ structs! {
         output_lists: *const *mut Handle, device_complete_events: *mut Handle, execute_device: Handle,
     }
     BufferDestroy = "PJRT_Buffer_Destroy_Args" @ 58 { extension_start: Handle, buffer: Handle }
+    BufferToDevice = "PJRT_Buffer_CopyToDevice_Args" @ 69 {
+        extension_start: Handle, buffer: Handle, dst_device: Handle, dst_buffer: Handle,
+    }
     BufferToHost = "PJRT_Buffer_ToHostBuffer_Args" @ 70 {
         extension_start: Handle, src: Handle, host_layout: Handle, dst: *mut u8, dst_size: usize, event: Handle,
     }
     BufferIsOnCpu = "PJRT_Buffer_IsOnCpu_Args" @ 71 { extension_start: Handle, buffer: Handle, is_on_cpu: bool }
+    BufferReady = "PJRT_Buffer_ReadyEvent_Args" @ 72 { extension_start: Handle, buffer: Handle, event: Handle }
     BufferPointer = "PJRT_Buffer_OpaqueDeviceMemoryDataPointer_Args" @ 76 {
         extension_start: Handle, buffer: Handle, device_memory_ptr: *const u8,
     }
 }
 
 pub const API_MAJOR_VERSION: c_int = 0;
+pub const GPU_EXTENSION: c_int = 0;
+pub const FLOAT_VALUE: c_int = 3;
+pub const BOOL_VALUE: c_int = 4;
+pub const RESOURCE_EXHAUSTED: c_int = 8;
 pub const FFI_EXTENSION: c_int = 5;
 pub const IMMUTABLE_DURING_CALL: c_int = 0;
 pub const IMMUTABLE_ZERO_COPY: c_int = 2;
@@ -168,6 +199,10 @@ mod tests {
                 std::mem::offset_of!(Api, pjrt_api_version)
             ),
             format!("PJRT_API_MAJOR == {API_MAJOR_VERSION}"),
+            format!("PJRT_Extension_Type_Gpu_Custom_Call == {GPU_EXTENSION}"),
+            format!("PJRT_NamedValue_kFloat == {FLOAT_VALUE}"),
+            format!("PJRT_NamedValue_kBool == {BOOL_VALUE}"),
+            format!("PJRT_Error_Code_RESOURCE_EXHAUSTED == {RESOURCE_EXHAUSTED}"),
             format!("PJRT_Extension_Type_FFI == {FFI_EXTENSION}"),
             format!("PJRT_HostBufferSemantics_kImmutableOnlyDuringCall == {IMMUTABLE_DURING_CALL}"),
             format!("PJRT_HostBufferSemantics_kImmutableZeroCopy == {IMMUTABLE_ZERO_COPY}"),
@@ -182,7 +217,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let source = folder.path().join("layout.c");
         std::fs::write(&source, format!("#include \"pjrt_c_api.h\"\n{checks}")).unwrap();
-        let include = crate::pjrt::plugin::installed().unwrap().with_file_name("include");
+        let include = crate::device::CPU_WHEEL.installed().unwrap().with_file_name("include");
         // Rust links through `cc`, so it is there.
         let compiler =
             Command::new("cc").arg("-fsyntax-only").arg("-I").args([include, source]).output().unwrap();

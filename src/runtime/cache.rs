@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 use smallvec::SmallVec;
 
 use super::{Engine, Executable, Results};
-use crate::Result;
 use crate::cache::{Cache, lock};
 use crate::cpu::Memory;
 use crate::ir::Program;
 use crate::tensor::Operand;
 use crate::trace::Trace;
 use crate::types::{OperandType, Role};
+use crate::{Device, Result};
 
 /// For how many layouts of its operands a program stays loaded.
 const VARIANTS: usize = 8;
@@ -29,7 +29,7 @@ impl Key {
         key.0.extend_from_slice(&[
             function.as_ptr().addr(),
             function.len(),
-            Engine::current().index(),
+            Engine::of(operands).word(),
             operands.len(),
         ]);
         for operand in operands {
@@ -68,6 +68,8 @@ pub(crate) struct Callable {
     /// It may still be differentiated, so it has its marks and is not sliced.
     pub program: Program,
     pub memory_limit: Option<u64>,
+    /// Where it runs if all operands are on the host.
+    device: Device,
     /// For row-major operands, without and with donation. These take no lock.
     usual: [OnceLock<Arc<Executable>>; 2],
     /// The latest first.
@@ -76,11 +78,17 @@ pub(crate) struct Callable {
 
 impl Callable {
     pub fn new(program: Program) -> Self {
-        Self { program, memory_limit: None, usual: Default::default(), loaded: Mutex::default() }
+        Self {
+            program,
+            memory_limit: None,
+            device: Device::CPU,
+            usual: Default::default(),
+            loaded: Mutex::default(),
+        }
     }
 
-    pub fn with_limit(self, memory_limit: Option<u64>) -> Self {
-        Self { memory_limit, ..self }
+    pub fn with(self, memory_limit: Option<u64>, device: Device) -> Self {
+        Self { memory_limit, device, ..self }
     }
 
     /// The program as it runs.
@@ -121,7 +129,7 @@ impl Callable {
     #[inline]
     pub fn update(&self, operands: &mut [Operand], updates: usize) -> Result<Results> {
         let is_direct =
-            updates > 0 && Engine::current() == Engine::Direct && Trace::innermost(operands).is_none();
+            updates > 0 && Engine::of(operands) == Engine::Direct && Trace::innermost(operands).is_none();
         if !is_direct || operands.iter().filter(|operand| operand.is_lent()).count() != updates {
             return self.call(operands);
         }
@@ -135,9 +143,23 @@ impl Callable {
         self.run(operands, &numbers, &mut donated)
     }
 
+    #[inline]
+    fn device(&self, operands: &[Operand]) -> Device {
+        Device::of_first(operands).unwrap_or(self.device)
+    }
+
+    #[inline]
+    pub fn check_devices(&self, operands: &[Operand]) -> Result<()> {
+        match self.device(operands) {
+            device if device == Device::CPU || Engine::chosen().is_some() => Ok(()),
+            device => device.check(operands, |k| self.program.operand_name(k)),
+        }
+    }
+
     /// `donated` is the memory of the operands with these `numbers`.
     #[inline]
     fn run(&self, operands: &[Operand], numbers: &[usize], donated: &mut [&mut [u8]]) -> Result<Results> {
+        self.check_devices(operands)?;
         let is_usual = operands.iter().all(|operand| operand.order().is_none());
         let (unusual, mut results);
         let executable = match self.usual[usize::from(!numbers.is_empty())].get().filter(|_| is_usual) {
@@ -155,16 +177,17 @@ impl Callable {
     /// The executable that takes `operands` as they lie, and overwrites those with the numbers `donated`.
     #[cold]
     fn load(&self, operands: &[Operand], donated: &[usize]) -> Result<Arc<Executable>> {
+        let engine = Engine::chosen().unwrap_or(Engine::Device(self.device(operands)).plain());
         let orders =
             operands.iter().enumerate().filter_map(|(i, operand)| Some((i, operand.order()?.clone())));
         let memory = Memory {
             donated: donated.iter().copied().zip(self.program.outputs.len() - donated.len()..).collect(),
-            orders: orders.filter(|_| Engine::current() == Engine::Direct).collect(),
+            orders: orders.filter(|_| engine == Engine::Direct).collect(),
         };
         if let Some(known) = lock(&self.loaded).iter().find(|known| known.memory == memory) {
             return Ok(known.clone());
         }
-        let executable = Arc::new(self.finished()?.load_with(Engine::current(), memory)?);
+        let executable = Arc::new(self.finished()?.load_with(engine, memory)?);
         if executable.memory.orders.is_empty() {
             let _ = self.usual[usize::from(!donated.is_empty())].set(executable.clone());
         }
@@ -172,6 +195,16 @@ impl Callable {
         loaded.truncate(VARIANTS - 1);
         loaded.insert(0, executable.clone());
         Ok(executable)
+    }
+}
+
+impl Program {
+    /// For an error. Operations without a notation have no names of the user's.
+    fn operand_name(&self, number: usize) -> String {
+        let name = &self.inputs[number];
+        let is_telling =
+            self.inputs.iter().filter(|own| *own == name).count() == 1 && name.parse::<usize>().is_err();
+        if is_telling { format!("`{name}`") } else { format!("operand {}", number + 1) }
     }
 }
 

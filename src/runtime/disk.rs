@@ -17,8 +17,8 @@ const CAPACITY: u64 = 256 << 20;
 pub(super) struct Entry(PathBuf);
 
 impl Entry {
-    /// The entry for `module`, as compiled by `plugin` for this processor.
-    pub fn new(module: &str, plugin: &Path) -> Option<Self> {
+    /// The entry for `module`, as compiled by `plugin` for this processor and `devices`, each a number and a model.
+    pub fn new(module: &str, plugin: &Path, devices: &[(usize, &str)]) -> Option<Self> {
         let (plugin_file, cpuinfo) = (fs::metadata(plugin).ok()?, fs::read_to_string("/proc/cpuinfo").ok()?);
         let describes = |line: &&str| {
             ["model", "flags", "Features", "CPU part"].iter().any(|field| line.starts_with(field))
@@ -30,6 +30,7 @@ impl Entry {
             plugin_file.len(),
             plugin_file.modified().ok()?,
             processor,
+            devices,
             std::env::var_os("XLA_FLAGS"),
         );
         let key = Sha256::new().chain_update(format!("{context:?}")).chain_update(module).finalize();

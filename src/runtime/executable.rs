@@ -1,15 +1,18 @@
 //! A program that is ready to run.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use smallvec::SmallVec;
 
+use super::arguments::{check_count, check_structures};
+use super::on_device::OnDevice;
 use super::{Engine, xla};
-use crate::cpu::{self, Buffer, Direct, Memory, Plan};
+use crate::cpu::{Buffer, Direct, Memory, Plan};
 use crate::ir::Program;
-use crate::tensor::{AsOperand, Data, Operand, Tensor};
+use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::types::{Role, Type, c128};
-use crate::{Error, Module, Result, error, pjrt};
+use crate::{Device, Error, Module, Result, error, pjrt};
 
 /// A program on an engine. It can run any number of times, and from several threads at once.
 pub struct Executable {
@@ -26,12 +29,13 @@ enum Code {
     Direct(Direct),
     Pjrt(pjrt::Executable),
     Interpreter(Program),
+    Device(OnDevice),
 }
 
 pub(crate) type Results = SmallVec<[Tensor; 2]>;
 
 impl Program {
-    /// Prepares the program for `engine`. If it needs more memory than the machine has, it is sliced or refused.
+    /// Prepares the program for `engine`. If it needs more memory than there is, it is sliced or refused.
     pub fn load(&self, engine: Engine) -> Result<Executable> {
         self.load_with(engine, Memory::default())
     }
@@ -39,12 +43,12 @@ impl Program {
     /// Only [`Engine::Direct`] can take `memory` other than the default, and only the last results can be donated.
     pub(super) fn load_with(&self, engine: Engine, memory: Memory) -> Result<Executable> {
         // The system may promise memory that it does not have, and then kill the process for using it.
-        let program = self.within(self.spare_memory()?)?;
-        program.check_sizes()?;
+        let program = self.fitted(engine.device(), engine.device().memory())?;
         let multiply_adds = program.total_multiply_adds();
-        let code = match engine {
+        let code = match engine.plain() {
             Engine::Direct => Code::Direct(Direct::new(&Plan::new(&program, &memory))?),
             Engine::Pjrt(target) => Code::Pjrt(xla::compile(&program, target)?),
+            Engine::Device(device) => Code::Device(OnDevice::new(&program, device)?),
             Engine::Interpreter => Code::Interpreter(program.into_owned()),
         };
         Ok(Executable {
@@ -57,18 +61,19 @@ impl Program {
         })
     }
 
-    /// The machine's memory, less the operands and results.
-    fn spare_memory(&self) -> Result<f64> {
+    /// In slices, if it would not fit beside its operands and results into the `present` bytes of `device`.
+    pub(super) fn fitted(&self, device: Device, present: f64) -> Result<Cow<'_, Self>> {
         let total =
             |types: &mut dyn Iterator<Item = (&str, &Type)>| types.fold(0.0, |sum, (_, ty)| sum + ty.bytes());
-        let (operands, results, present) =
-            (total(&mut self.operands()), total(&mut self.results()), cpu::physical_memory());
+        let (operands, results) = (total(&mut self.operands()), total(&mut self.results()));
         if operands + results <= present {
-            return Ok(present - operands - results);
+            let program = self.within(present - operands - results)?;
+            return program.check_sizes().map(|()| program);
         }
         let [operands, results, present] = [operands, results, present].map(error::bytes);
+        let place = if device == Device::CPU { "this machine".into() } else { device.to_string() };
         Err(Error::Memory(format!(
-            "the results need {results} and the operands {operands}, but this machine has {present}"
+            "the results need {results} and the operands {operands}, but {place} has {present}"
         )))
     }
 }
@@ -79,16 +84,7 @@ impl Executable {
     /// Operands of different Rust types can be passed as `&[&dyn AsOperand]`.
     pub fn run(&self, operands: &[impl AsOperand]) -> Result<Vec<Tensor>> {
         let operands = Operand::all(operands.iter().map(AsOperand::as_operand))?;
-        for (k, (operand, (name, ty))) in operands.iter().zip(&self.operands).enumerate() {
-            let role = self.roles[0].get(k).unwrap_or(&Role::Dense);
-            if operand.signature().2.structure() != role.structure() {
-                return Err(wrong_operand(
-                    name,
-                    &role.operand_type(ty.dtype, &role.whole(ty).shape),
-                    operand,
-                ));
-            }
-        }
+        check_structures(&operands, self.operands.iter().map(|(name, ty)| (&**name, ty)), &self.roles[0])?;
         let mut results = Vec::with_capacity(self.results.len());
         self.call(&operands, &mut [], |result| results.push(result))?;
         Ok(results)
@@ -107,33 +103,21 @@ impl Executable {
         donated: &mut [&mut [u8]],
         mut take: impl FnMut(Tensor),
     ) -> Result<()> {
-        if operands.len() != self.operands.len() {
-            let (needed, given) = (self.operands.len(), operands.len());
-            return Err(Error::Argument(format!("the program takes {needed} operands, but got {given}")));
-        }
+        check_count(self.operands.len(), operands)?;
         let mut roles = self.roles[1].iter();
         let mut take = |result: Tensor| take(result.in_role(roles.next().unwrap_or(&Role::Dense)));
+        if let Code::Device(code) = &self.code {
+            let stored = operands
+                .iter()
+                .zip(&self.operands)
+                .map(|(operand, (name, ty))| operand.stored_on(code.device, name, ty));
+            return code.run(stored.collect::<Result<_>>()?).map(|all| all.into_iter().for_each(take));
+        }
         // Plain numbers are converted into these cells.
         let mut cells = SmallVec::<[c128; 6]>::from_elem(c128::ZERO, operands.len());
         let mut data = SmallVec::<[&[u8]; 6]>::new();
         for ((operand, (name, ty)), cell) in operands.iter().zip(&self.operands).zip(&mut cells) {
-            if let Some(diagonal) = operand.diagonal().filter(|diagonal| diagonal.ty() == ty) {
-                data.push(diagonal.bytes()?);
-                continue;
-            }
-            data.push(match (operand.signature(), operand.data(!self.memory.orders.is_empty())?) {
-                ((dtype, _, Role::Symmetric(_)), Data::Bytes(bytes)) if dtype == ty.dtype => bytes,
-                ((dtype, shape, _), Data::Bytes(bytes))
-                    if dtype == ty.dtype && shape.iter().eq(&ty.shape) =>
-                {
-                    bytes
-                }
-                (_, Data::Number(number)) if ty.rank() == 0 && ty.dtype.holds(number) => {
-                    *cell = ty.dtype.cell(number);
-                    &bytemuck::bytes_of(cell)[..ty.dtype.size()]
-                }
-                _ => return Err(wrong_operand(name, ty, operand)),
-            });
+            data.push(operand.bytes_as(name, ty, !self.memory.orders.is_empty(), cell)?);
         }
         let Code::Direct(direct) = &self.code else {
             return self.call_slowly(&data).map(|all| all.into_iter().for_each(take));
@@ -167,9 +151,10 @@ impl Executable {
     fn call_slowly(&self, data: &[&[u8]]) -> Result<Vec<Tensor>> {
         let types = self.results.iter();
         match &self.code {
-            Code::Direct(_) => unreachable!("`call` runs it"),
+            Code::Direct(_) | Code::Device(_) => unreachable!("`call` runs it"),
             Code::Pjrt(executable) => {
-                types.zip(executable.run(data)?).map(|(ty, output)| xla::to_tensor(output, ty)).collect()
+                let operands = self.operands.iter().map(|(_, ty)| ty).zip(data.iter().copied());
+                types.zip(executable.run(operands)?).map(|(ty, output)| xla::to_tensor(output, ty)).collect()
             }
             Code::Interpreter(program) => {
                 let inputs =
@@ -179,11 +164,6 @@ impl Executable {
             }
         }
     }
-}
-
-#[cold]
-fn wrong_operand(name: &str, wanted: &dyn fmt::Display, operand: &Operand) -> Error {
-    Error::Argument(format!("operand `{name}` must be {wanted}, but is {operand:?}"))
 }
 
 impl Module {

@@ -1,8 +1,11 @@
 //! Running programs: engines, executables and their cache.
 
+mod arguments;
 mod cache;
 mod disk;
 mod executable;
+mod on_device;
+mod ranks;
 mod site;
 mod staged;
 mod xla;
@@ -12,13 +15,18 @@ use std::cell::Cell;
 pub(crate) use cache::{Callable, Key};
 pub use executable::Executable;
 pub(crate) use executable::Results;
+pub use ranks::Ranks;
 pub use site::Site;
 pub(crate) use staged::Staged;
 
 use crate::hlo::Target;
+use crate::{Device, Operand};
 
 /// What runs a program. All engines give the same results, up to rounding.
+///
+/// Unless one is chosen, the operands' device decides. One that is chosen copies the operands to where it runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Engine {
     /// The CPU target's kernels, called in a plain loop. It is the fastest, and has nothing to compile.
     #[default]
@@ -27,12 +35,15 @@ pub enum Engine {
     Pjrt(Target),
     /// A slow and simple reading of the IR, to test the others against.
     Interpreter,
+    /// The portable target, whose calls return at once and leave their results on the device. For the host, it is
+    /// [`Engine::Direct`].
+    Device(Device),
 }
 
-thread_local!(static CURRENT: Cell<Engine> = const { Cell::new(Engine::Direct) });
+thread_local!(static CURRENT: Cell<Option<Engine>> = const { Cell::new(None) });
 
 impl Engine {
-    /// Every engine.
+    /// Every engine whose results are on the host.
     pub const ALL: [Self; 4] =
         [Self::Interpreter, Self::Direct, Self::Pjrt(Target::Cpu), Self::Pjrt(Target::Portable)];
 
@@ -47,23 +58,38 @@ impl Engine {
     /// # Ok::<(), tensorhlo::Error>(())
     /// ```
     pub fn scope<R>(self, work: impl FnOnce() -> R) -> R {
-        struct Restore(Engine);
+        struct Restore(Option<Engine>);
         impl Drop for Restore {
             fn drop(&mut self) {
                 CURRENT.set(self.0);
             }
         }
-        let _restore = Restore(CURRENT.replace(self));
+        let _restore = Restore(CURRENT.replace(Some(self.plain())));
         work()
     }
 
     #[inline]
-    pub(crate) fn current() -> Self {
+    pub(crate) fn chosen() -> Option<Self> {
         CURRENT.get()
     }
 
+    /// The one for these operands.
     #[inline]
-    fn index(self) -> usize {
-        Self::ALL.iter().position(|engine| *engine == self).unwrap_or_default()
+    pub(crate) fn of(operands: &[Operand]) -> Self {
+        Self::chosen().or_else(|| Device::of_first(operands).map(Self::Device)).unwrap_or_default()
+    }
+
+    fn plain(self) -> Self {
+        if self == Self::Device(Device::CPU) { Self::Direct } else { self }
+    }
+
+    fn device(self) -> Device {
+        if let Self::Device(device) = self { device } else { Device::CPU }
+    }
+
+    /// Tells it from all others.
+    #[inline]
+    fn word(self) -> usize {
+        Self::ALL.iter().position(|engine| *engine == self).unwrap_or_else(|| self.device().word())
     }
 }

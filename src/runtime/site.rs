@@ -55,7 +55,7 @@ impl Site {
                 "`{other}` is `{written}`, which this block writes; use one spelling for both"
             )));
         }
-        let engine = Engine::current();
+        let engine = Engine::of(operands);
         let fits = |last: &&Last| {
             last.engine == engine
                 && operands.iter().zip(&last.types).all(|(operand, ty)| operand.has_type(ty))

@@ -73,7 +73,7 @@ impl Staged<'_> {
 }
 
 impl Notation {
-    /// Runs the program on the current [`Engine`](super::Engine), and returns its results by name.
+    /// Runs the program where its operands are, and returns its results by name.
     ///
     /// Unlike [`Notation::program`], this also takes truncations that depend on the values. Programs are cached.
     pub fn run(

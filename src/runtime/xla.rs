@@ -1,91 +1,73 @@
-//! The process's one PJRT client, with the kernels registered in it.
-
-use std::sync::{Mutex, OnceLock};
-
-use tensorhlo_linalg::Routine;
+//! Has a plugin compile a module, unless that is on disk already.
 
 use super::disk;
-use crate::cache::lock;
-use crate::cpu::{self, Buffer, Call};
-use crate::hlo::{self, Target};
+use crate::cpu::Buffer;
+use crate::device::Backend;
 use crate::ir::Program;
-use crate::pjrt::{self, Client, Handler, Output, RawBuffer};
+use crate::pjrt::{self, Mapped};
 use crate::tensor::{Storage, Tensor};
-use crate::{Result, Type};
+use crate::{Module, Result, Target, Type};
 
-/// Modules of at least this many lines are kept on disk.
+/// For the CPU, modules of at least this many lines are kept on disk. A GPU's compiler is slower, so all are.
 const WORTH_KEEPING: usize = 64;
 
-struct Kernels;
-
-impl Handler for Kernels {
-    fn call(
-        attributes: &[(&str, &[i64])],
-        operands: &[RawBuffer],
-        results: &[RawBuffer],
-    ) -> Result<(), String> {
-        cpu::run_call(attributes, operands, results)
-    }
-}
-
-/// A failure is not remembered, so that a later call can succeed.
-fn client(with_kernels: bool) -> Result<&'static Client> {
-    static CLIENT: OnceLock<Client> = OnceLock::new();
-    static HAS_KERNELS: Mutex<bool> = Mutex::new(false);
-    let mut has_kernels = lock(&HAS_KERNELS);
-    let client = match CLIENT.get() {
-        Some(client) => client,
-        None => Client::load(&pjrt::locate()?).map(|loaded| CLIENT.get_or_init(|| loaded))?,
-    };
-    if with_kernels && !*has_kernels {
-        Call::targets()
-            .chain(Routine::NAMES.map(hlo::routine_target))
-            .try_for_each(|name| client.register::<Kernels>(&name))?;
-        *has_kernels = true;
-    }
-    Ok(client)
-}
-
+/// For operands and results on the host.
 pub(super) fn compile(program: &Program, target: Target) -> Result<pjrt::Executable> {
-    let lowered = program.stablehlo(target)?;
-    let mut executable = load(program, &lowered.to_string())?;
-    lowered.table_data().try_for_each(|(ty, bytes)| executable.keep(ty, bytes))?;
-    Ok(executable)
+    let (module, backend) = (program.stablehlo(target)?, Backend::xla()?);
+    if module.has_custom_call() {
+        backend.need_kernels()?;
+    }
+    load(&module, backend, &[0], &Vec::from_iter(program.results().map(|(_, ty)| ty.clone())))
 }
 
-fn load(program: &Program, module: &str) -> Result<pjrt::Executable> {
-    let operands = || program.operands().map(|(_, ty)| ty.clone()).collect();
-    let (client, results) =
-        (client(module.contains("custom_call"))?, || program.results().map(|(_, ty)| ty.clone()).collect());
-    let entry =
-        (module.lines().count() >= WORTH_KEEPING).then(|| disk::Entry::new(module, &client.path)).flatten();
-    if let Some(Ok(executable)) = entry
+/// With a replica on each of `devices`.
+pub(super) fn load(
+    module: &Module,
+    backend: &'static Backend,
+    devices: &[usize],
+    results: &[Type],
+) -> Result<pjrt::Executable> {
+    let (client, text) = (&backend.client, module.to_string());
+    let is_worth_keeping = text.lines().count() >= WORTH_KEEPING || client.platform != "cpu";
+    let kinds = Vec::from_iter(devices.iter().map(|number| (*number, &*client.devices[*number].kind)));
+    let entry = is_worth_keeping.then(|| disk::Entry::new(&text, &client.path, &kinds)).flatten();
+    let known = entry
         .as_ref()
         .and_then(disk::Entry::read)
-        .map(|bytes| client.deserialize(&bytes, operands(), results()))
-    {
-        return Ok(executable);
-    }
-    let executable = client.compile(module, operands(), results())?;
-    entry.and_then(|entry| entry.write(&executable.serialize().ok()?));
+        .and_then(|bytes| client.deserialize(&bytes, devices, results).ok());
+    let mut executable = match known {
+        Some(executable) => executable,
+        None => {
+            let executable = client.compile(&text, devices, results)?;
+            entry.and_then(|entry| entry.write(&executable.serialize().ok()?));
+            executable
+        }
+    };
+    module.table_data().try_for_each(|(ty, bytes)| executable.keep(ty, bytes))?;
     Ok(executable)
 }
 
-pub(super) fn to_tensor(output: Output, ty: &Type) -> Result<Tensor> {
-    if output.bytes().is_some() {
-        return Ok(Tensor::from_storage(ty.clone(), Storage::Plugin(output)));
+pub(super) fn to_tensor(output: Result<Mapped, pjrt::Buffer>, ty: &Type) -> Result<Tensor> {
+    match output {
+        Ok(mapped) => Ok(Tensor::from_storage(ty.clone(), Storage::Plugin(mapped))),
+        Err(elsewhere) => {
+            let mut buffer = Buffer::new(ty.byte_len())?;
+            elsewhere.read(&mut buffer).map(|()| Tensor::from_buffer(ty.clone(), buffer))
+        }
     }
-    let mut buffer = Buffer::new(ty.byte_len())?;
-    if !buffer.is_empty() {
-        output.copy_to(&mut buffer)?;
-    }
-    Ok(Tensor::from_buffer(ty.clone(), buffer))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{DType, Notation};
+    use crate::pjrt::{Client, Frame, Handler};
+    use crate::{DType, Notation, cpu};
+
+    fn client() -> &'static Client {
+        let backend = Backend::xla().unwrap();
+        backend.need_kernels().unwrap();
+        &backend.client
+    }
 
     #[test]
     fn the_generic_form_compiles_to_the_same_values() {
@@ -99,14 +81,9 @@ mod tests {
         let expected = program.load(crate::Engine::Interpreter).unwrap().run(&data).unwrap().remove(0);
         for target in [Target::Portable, Target::Cpu] {
             let module = program.stablehlo(target).unwrap().generic();
-            let executable =
-                client(true).unwrap().compile(&module, types.to_vec(), vec![expected.ty().clone()]).unwrap();
-            let output =
-                executable.run(&data.each_ref().map(|tensor| tensor.bytes().unwrap())).unwrap().remove(0);
-            // Reading by a copy is what a plugin for another device needs.
-            let mut copy = Buffer::new(expected.bytes().unwrap().len()).unwrap();
-            output.copy_to(&mut copy).unwrap();
-            let result = Tensor::from_buffer(expected.ty().clone(), copy);
+            let executable = client().compile(&module, &[0], &[expected.ty().clone()]).unwrap();
+            let output = executable.run(data.iter().map(|x| (x.ty(), x.bytes().unwrap()))).unwrap().remove(0);
+            let result = to_tensor(output, expected.ty()).unwrap();
             assert!(
                 result
                     .numbers()
@@ -121,12 +98,12 @@ mod tests {
     fn a_failing_handler_becomes_an_error() {
         struct Panics;
         impl Handler for Panics {
-            fn call(_: &[(&str, &[i64])], _: &[RawBuffer], _: &[RawBuffer]) -> Result<(), String> {
+            fn call(_: &Frame) -> Result<(), String> {
                 cpu::guarded(|| panic!("boom"))
             }
         }
-        let client = client(true).unwrap();
-        client.register::<Panics>("test.panics").unwrap();
+        let client = client();
+        client.register::<Panics>("Host", "test.panics").unwrap();
         // The `add` makes the larger run asynchronous, where the error arrives by another way.
         for len in [4, 100_000] {
             let (mlir, ty) = (format!("tensor<{len}xf64>"), Type::new(DType::F64, &[len]));
@@ -137,9 +114,8 @@ mod tests {
                    return %z : {mlir}
                  }}"
             );
-            let executable = client.compile(&module, vec![ty.clone()], vec![ty]).unwrap();
-            let error =
-                executable.run(&[Tensor::zeros(DType::F64, &[len]).unwrap().bytes().unwrap()]).err().unwrap();
+            let executable = client.compile(&module, &[0], std::slice::from_ref(&ty)).unwrap();
+            let error = executable.run([(&ty, &vec![0; ty.byte_len()][..])].into_iter()).err().unwrap();
             assert!(error.to_string().contains("a kernel failed: boom"), "{error}");
         }
     }

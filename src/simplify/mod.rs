@@ -6,7 +6,7 @@ mod share;
 
 use std::borrow::Cow;
 
-use crate::ir::{Builder, Mark, Node, Op, Program, Value};
+use crate::ir::{Mark, Op, Program};
 
 impl Program {
     pub(crate) fn simplify(&self) -> Self {
@@ -29,12 +29,12 @@ impl Program {
         if !self.nodes.iter().any(|node| is_note(&node.op)) {
             return Cow::Borrowed(self);
         }
-        let (mut builder, mut values) =
-            (Builder::like(self), Vec::from_iter((0..self.inputs.len()).map(Value)));
-        for Node { op, ty } in &self.nodes[values.len()..] {
-            let op = op.map_operands(|operand| values[operand.0]);
-            values.push(if is_note(&op) { op.operands()[0] } else { builder.push(op, ty.clone()) });
-        }
-        Cow::Owned(builder.finish_like(self, |value| values[value.0]).simplify())
+        let unmarked =
+            self.rebuilt(
+                |builder, op, node| {
+                    if is_note(&op) { op.operands()[0] } else { builder.push(op, node.ty.clone()) }
+                },
+            );
+        Cow::Owned(unmarked.simplify())
     }
 }

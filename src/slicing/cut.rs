@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::region::{labelled, source};
 use super::scope::{Scope, Sink};
-use crate::ir::{Builder, Node, Op, Program, Shift, Value, Window};
+use crate::ir::{Builder, Node, Op, Program, Repeat, Shift, Value, Window};
 use crate::types::{DType, Dims, Number, Type};
 
 /// One label, cut into `count` equal blocks.
@@ -67,7 +67,7 @@ impl Cut {
         };
         let sums = Vec::from_iter(self.roots.iter().map(first));
         let operands = fixed.iter().map(|value| new[value.0]).chain(sums.iter().copied()).collect();
-        let repeat = builder.repeat(self.count, body.slice(), operands);
+        let repeat = builder.repeat(Repeat::new(self.count, body.slice(), operands));
         for (k, (root, sum)) in self.roots.iter().zip(sums).enumerate() {
             new[root.0] = builder.push(Op::Result(repeat, k), builder.ty(sum).clone());
         }

@@ -9,6 +9,7 @@ mod cut;
 mod region;
 mod reorder;
 mod scope;
+mod share;
 
 use std::borrow::Cow;
 

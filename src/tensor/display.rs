@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Tensor;
+use crate::Device;
 
 /// Larger tensors are abridged to the `EDGE` entries at each end of each axis.
 const ABRIDGE_FROM: usize = 1000;
@@ -13,6 +14,12 @@ const EDGE: usize = 3;
 /// unless the format is `{:#}`.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.device() != Device::CPU && self.traced().is_none() {
+            return match self.to(Device::CPU) {
+                Ok(copy) => fmt::Display::fmt(&copy, f),
+                Err(cause) => write!(f, "({cause})"),
+            };
+        }
         if let Some(structure) = self.structure() {
             write!(f, "{structure}")?;
             for (sector, _) in structure.blocks().filter(|_| self.traced().is_none()) {

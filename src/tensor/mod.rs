@@ -4,6 +4,7 @@ mod diagonal;
 mod display;
 mod operand;
 mod permuted;
+mod resident;
 mod symmetric;
 
 use std::sync::Arc;
@@ -16,12 +17,14 @@ pub use operand::{AsOperand, Destination, Operand};
 use crate::cpu::Buffer;
 use crate::trace::Traced;
 use crate::types::{DType, Element, Kind, Number, Type, c128, with_element};
-use crate::{Error, Result, pjrt};
+use crate::{Device, Error, Result, pjrt};
 
 /// An array whose element type and shape are run-time values.
 ///
 /// Storage is row-major, [diagonal](Tensor::from_diagonal) or [symmetric](crate::symmetry). Clones share it, and writing
 /// to one never changes another.
+///
+/// It lives on the host until it is moved [to](Tensor::to) a device. Reading it there waits, and copies it to the host.
 ///
 /// Inside [`jit`](crate::jit) a tensor is a stand-in, which has a type but no numbers to read.
 #[derive(Clone)]
@@ -30,13 +33,15 @@ pub struct Tensor(Arc<Inner>);
 
 struct Inner {
     ty: Type,
+    device: Device,
     storage: Storage,
 }
 
 pub(crate) enum Storage {
     Own(Buffer),
     /// A result that the plugin left in host memory.
-    Plugin(pjrt::Output),
+    Plugin(pjrt::Mapped),
+    Resident(Box<resident::Resident>),
     /// That of a tensor of another shape.
     Shared(Tensor),
     Traced(Traced),
@@ -156,7 +161,15 @@ impl Tensor {
     }
 
     pub(crate) fn from_storage(ty: Type, storage: Storage) -> Self {
-        Self(Arc::new(Inner { ty, storage }))
+        let device = match &storage {
+            Storage::Own(_) | Storage::Plugin(_) => Device::CPU,
+            Storage::Resident(resident) => resident.device,
+            Storage::Shared(owner) => owner.device(),
+            Storage::Traced(traced) => traced.device,
+            Storage::Diagonal(diagonal) => diagonal.vector.device(),
+            Storage::Symmetric(symmetric) => symmetric.flat.device(),
+        };
+        Self(Arc::new(Inner { ty, device, storage }))
     }
 
     pub(crate) fn from_buffer(ty: Type, buffer: Buffer) -> Self {
@@ -184,7 +197,8 @@ impl Tensor {
     pub(crate) fn bytes(&self) -> Result<&[u8]> {
         match &self.0.storage {
             Storage::Own(buffer) => Ok(buffer),
-            Storage::Plugin(output) => Ok(output.bytes().expect("only results in host memory are kept")),
+            Storage::Plugin(output) => Ok(output.bytes()),
+            Storage::Resident(resident) => resident.bytes(self.ty()),
             Storage::Shared(owner) => owner.bytes(),
             Storage::Traced(traced) => traced.data()?.bytes(),
             Storage::Diagonal(diagonal) => diagonal.dense(self.ty())?.bytes(),
@@ -207,7 +221,8 @@ impl Tensor {
 
     /// The number that all elements are, if they are known to be one.
     pub(crate) fn uniform_value(&self) -> Option<Number> {
-        let mut numbers = self.traced().is_none().then(|| self.numbers().ok())??;
+        let mut numbers =
+            (self.traced().is_none() && self.device() == Device::CPU).then(|| self.numbers().ok())??;
         let first = numbers.next()?;
         numbers.all(|number| number == first).then_some(first)
     }

@@ -13,7 +13,7 @@ use super::permuted::{Bytes, Permuted, order_of};
 use super::{Inner, Storage, Tensor};
 use crate::trace::Traced;
 use crate::types::{DType, Dims, Element, Number, OperandType, Role, Type, c64, c128};
-use crate::{Error, Labelled, Result};
+use crate::{Device, Error, Labelled, Result};
 
 /// A value as a program reads it. Contiguous data is borrowed, not copied.
 pub struct Operand<'a>(Form<'a>);
@@ -144,11 +144,7 @@ impl<'a> Operand<'a> {
     /// The diagonal, if only that is stored.
     #[inline]
     pub(crate) fn diagonal(&self) -> Option<&Tensor> {
-        if let Form::Tensor(tensor) = &self.0 {
-            matches!(tensor.0.storage, Storage::Diagonal(_)).then(|| tensor.stored())
-        } else {
-            None
-        }
+        self.tensor().filter(|tensor| matches!(tensor.0.storage, Storage::Diagonal(_))).map(Tensor::stored)
     }
 
     /// The axes from the outermost in, unless they are row-major.
@@ -173,7 +169,17 @@ impl<'a> Operand<'a> {
 
     #[inline]
     pub(crate) fn traced(&self) -> Option<&Traced> {
-        if let Form::Tensor(tensor) = &self.0 { tensor.traced() } else { None }
+        self.tensor()?.traced()
+    }
+
+    #[inline]
+    pub(crate) fn tensor(&self) -> Option<&Tensor> {
+        if let Form::Tensor(tensor) = &self.0 { Some(tensor) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn device(&self) -> Device {
+        self.tensor().map_or(Device::CPU, Tensor::device)
     }
 
     pub(crate) fn to_tensor(&self) -> Result<Tensor> {
@@ -227,7 +233,7 @@ impl Tensor {
     /// What it stores, if no clone shares that.
     #[inline]
     fn own_memory(&mut self) -> Option<(&Type, &mut [u8], &Role)> {
-        let Inner { ty, storage } = Arc::get_mut(&mut self.0)?;
+        let Inner { ty, storage, .. } = Arc::get_mut(&mut self.0)?;
         match storage {
             Storage::Own(buffer) => Some((ty, buffer, &Role::Dense)),
             // A diagonal may be replaced by a whole tensor.

@@ -126,14 +126,12 @@ impl Structure {
             .reduce(DType::promote)
             .unwrap_or(DType::F64)
             .raise(crate::types::Kind::Real);
+        let device = given.iter().flatten().next().map(Tensor::device).unwrap_or_default();
+        let zeros = |len: usize| Tensor::zeros(dtype, &[len])?.to(device);
         let part = |(block, (_, [rows, columns])): (Option<Tensor>, (Sector, [usize; 2]))| {
-            block.map_or_else(
-                || Tensor::zeros(dtype, &[if self.is_diagonal() { rows } else { rows * columns }]),
-                Ok,
-            )
+            block.map_or_else(|| zeros(if self.is_diagonal() { rows } else { rows * columns }), Ok)
         };
-        let parts =
-            [Tensor::zeros(dtype, &[0])].into_iter().chain(given.into_iter().zip(self.blocks()).map(part));
+        let parts = [zeros(0)].into_iter().chain(given.into_iter().zip(self.blocks()).map(part));
         self.with_parameters(Tensor::concatenate(&parts.collect::<Result<Vec<_>>>()?, 0)?)
     }
 

@@ -132,13 +132,15 @@ impl<F: Function<S>, S> Jit<F, S> {
     }
 
     fn trace(&self, arguments: &Flat) -> Result<Arc<(Closure, Vec<usize>)>> {
-        let key = Key::new("jit", &arguments.leaves).with(arguments.lengths.iter().copied());
+        let devices = arguments.leaves.iter().map(|leaf| leaf.device().word()).filter(|word| *word != 0);
+        let key =
+            Key::new("jit", &arguments.leaves).with(arguments.lengths.iter().copied()).with(devices.take(1));
         if let Some(found) = self.traces.get(key.words()) {
             return Ok(found);
         }
         let mut recording = Recording::default();
         recording.memory_limit = self.memory_limit;
-        let parameters = recording.parameters(&arguments.leaves);
+        let parameters = recording.parameters(&arguments.leaves)?;
         let (results, roles, lengths) = recording.apply(&self.function, &parameters, arguments)?;
         (recording.builder.origin.roles, recording.builder.origin.operands) = (roles, arguments.roles());
         let closure = recording.closure(&parameters, &results)?;

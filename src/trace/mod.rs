@@ -22,7 +22,7 @@ use crate::ir::Value;
 use crate::runtime::{Callable, Results};
 use crate::tensor::{Operand, Storage, Tensor};
 use crate::types::Role;
-use crate::{Error, Result};
+use crate::{Device, Error, Result};
 
 pub(crate) struct Trace {
     /// Greater for a trace that began later.
@@ -37,6 +37,7 @@ pub(crate) struct Traced {
     value: Value,
     /// It stands for a plain number.
     pub is_number: bool,
+    pub device: Device,
     data: OnceLock<Tensor>,
     /// Tells the recording that the function still holds this value.
     _held: Arc<()>,
@@ -74,11 +75,19 @@ impl Trace {
     /// A stand-in for `value`.
     pub fn tensor(self: &Arc<Self>, value: Value, role: &Role) -> Result<Tensor> {
         let is_number = *role == Role::Number;
-        let (ty, _held) =
-            self.edit(|recording| Ok((recording.builder.ty(value).clone(), recording.hold(value))))?;
+        let (ty, device, _held) = self.edit(|recording| {
+            Ok((recording.builder.ty(value).clone(), recording.device, recording.hold(value)))
+        })?;
         Ok(Tensor::from_storage(
             ty,
-            Storage::Traced(Traced { trace: self.clone(), value, is_number, data: OnceLock::new(), _held }),
+            Storage::Traced(Traced {
+                trace: self.clone(),
+                value,
+                is_number,
+                device,
+                data: OnceLock::new(),
+                _held,
+            }),
         )
         .in_role(role))
     }
@@ -93,9 +102,11 @@ impl Trace {
 
     /// Adds a call of `program` to the trace.
     pub fn record(self: &Arc<Self>, callable: &Callable, operands: &[Operand]) -> Result<Results> {
+        callable.check_devices(operands)?;
         let program = &callable.program;
         let values = operands.iter().map(|operand| self.value(operand)).collect::<Result<Vec<_>>>()?;
-        let results = self.edit(|Recording { builder, memory_limit, .. }| {
+        let results = self.edit(|Recording { builder, memory_limit, device, .. }| {
+            *device = Device::of_first(operands).unwrap_or(*device);
             *memory_limit = memory_limit.iter().copied().chain(callable.memory_limit).min();
             let arguments = values
                 .iter()

@@ -8,13 +8,15 @@ use foldhash::HashMap;
 use crate::ir::{Builder, Op, Value};
 use crate::runtime::{Callable, Results};
 use crate::tensor::{AsOperand, Operand, Tensor};
-use crate::{Error, Result};
+use crate::{Device, Engine, Error, Result};
 
 #[derive(Default)]
 pub(crate) struct Recording {
     pub builder: Builder,
     /// The least of the limits that the recorded programs came with.
     pub memory_limit: Option<u64>,
+    /// Where the arguments are, or else the captured tensors.
+    pub device: Device,
     /// The values whose data is kept for good.
     given: HashMap<Value, Tensor>,
     /// The data of the values that the function held when it last asked for numbers.
@@ -32,8 +34,12 @@ pub(crate) struct Closure {
 
 impl Recording {
     /// An input for each of `operands`.
-    pub fn parameters(&mut self, operands: &[Operand]) -> Vec<Value> {
-        operands.iter().map(|operand| self.builder.input("", operand.stored_type())).collect()
+    pub fn parameters(&mut self, operands: &[Operand]) -> Result<Vec<Value>> {
+        self.device = Device::of_first(operands).unwrap_or_default();
+        if Engine::chosen().is_none() {
+            self.device.check(operands, |k| format!("tensor {} among the arguments", k + 1))?;
+        }
+        Ok(operands.iter().map(|operand| self.builder.input("", operand.stored_type())).collect())
     }
 
     pub fn give(&mut self, value: Value, data: Tensor) {
@@ -138,7 +144,10 @@ impl Recording {
         let program = self
             .builder
             .extract([named("x", parameters), named("captured", &values)].concat(), named("y", results));
-        Ok(Closure { callable: Callable::new(program.simplify()).with_limit(self.memory_limit), captured })
+        Ok(Closure {
+            callable: Callable::new(program.simplify()).with(self.memory_limit, self.device),
+            captured,
+        })
     }
 }
 

@@ -51,7 +51,7 @@ fn assert_near(actual: &[c128], expected: &[c128]) {
 }
 
 /// The data is whole numbers, so the two sides of the adjoint identity must be equal, not merely close.
-fn random_expressions(cases: u32, engines: &[Engine]) {
+pub fn random_expressions(cases: u32, engines: &[Engine]) {
     property(cases, |rng| {
         let mut generator = Generator::new(rng, &[DType::F64, DType::C128]);
         let (source, _) = generator.statement();

@@ -43,7 +43,7 @@ fn contracting_with_it_is_a_scaling() {
 }
 
 #[test]
-fn functions_and_sums_stay_diagonal() {
+pub fn functions_and_sums_stay_diagonal() {
     on_every_engine(|| {
         let (mut s, t) = (diag(&[4.0, 16.0]), diag(&[1.0, 2.0]));
         let results = [
@@ -75,7 +75,7 @@ fn functions_and_sums_stay_diagonal() {
 }
 
 #[test]
-fn its_tangents_and_gradients_are_diagonal() -> Result<()> {
+pub fn its_tangents_and_gradients_are_diagonal() -> Result<()> {
     let (s, w) = (diag(&[1.0, 2.0]), array![[1.0, 5.0], [7.0, 3.0]]);
     let square = |s: &Tensor| tensor!([k, m] := s[k, l] * s[l, m]);
     let by_rule = |s: &Tensor| with_pullback(square, |s, _, ds| tensor!([k, m] := 2 * s[k, l] * ds[l, m]), s);

@@ -81,7 +81,7 @@ fn assert_gauge(u: &Tensor) {
 }
 
 #[test]
-fn svd() {
+pub fn svd() {
     property(60, |rng| {
         let case = case(rng, false, false);
         for (is_full, (u, s, v)) in
@@ -100,7 +100,7 @@ fn svd() {
 }
 
 #[test]
-fn truncated_svd() {
+pub fn truncated_svd() {
     property(80, |rng| {
         let case = case(rng, false, false);
         let rank = rng.usize(..=case.spectrum.len() / rng.clone().usize(1..5));
@@ -114,7 +114,7 @@ fn truncated_svd() {
 }
 
 #[test]
-fn eigh() {
+pub fn eigh() {
     property(60, |rng| {
         let (case, rank) = (case(rng, true, true), rng.usize(..5));
         let (a, mut ascending) = (&case.a, case.spectrum.clone());
@@ -136,7 +136,7 @@ fn eigh() {
 }
 
 #[test]
-fn eig() {
+pub fn eig() {
     property(40, |rng| {
         let is_hermitian = rng.bool();
         let case = case(rng, true, is_hermitian);
@@ -162,7 +162,7 @@ fn eig() {
 }
 
 #[test]
-fn qr_and_lq() {
+pub fn qr_and_lq() {
     property(50, |rng| {
         let case = case(rng, false, false);
         let lq = [linalg::lq, linalg::lq_full]
@@ -182,7 +182,7 @@ fn qr_and_lq() {
 }
 
 #[test]
-fn polar_and_null_spaces() {
+pub fn polar_and_null_spaces() {
     property(40, |rng| {
         let case = case(rng, false, false);
         let (a, [rows, columns]) = (&case.a, [0, 1].map(|axis| case.a.shape()[axis]));
@@ -207,7 +207,7 @@ fn polar_and_null_spaces() {
 }
 
 #[test]
-fn solve_inverse_and_functions() {
+pub fn solve_inverse_and_functions() {
     property(30, |rng| {
         let (dtype, n) =
             (rng.choice([DType::F64, DType::C128, DType::F32, DType::C64]).unwrap(), rng.usize(..20));
@@ -294,7 +294,7 @@ fn the_values_of_pitfalls_30_and_32() -> Result<()> {
 }
 
 #[test]
-fn bad_matrices_are_errors_that_name_the_operation() {
+pub fn bad_matrices_are_errors_that_name_the_operation() {
     type Call = fn(&Tensor) -> Result<()>;
     let calls: [(&str, Call); 10] = [
         ("svd", |a| linalg::svd(a).map(drop)),

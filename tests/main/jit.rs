@@ -29,7 +29,7 @@ fn a_function_is_traced_once_for_each_signature() -> Result<()> {
 }
 
 #[test]
-fn tuples_vectors_and_scalars_go_in_and_out() {
+pub fn tuples_vectors_and_scalars_go_in_and_out() {
     on_every_engine(|| {
         let sweep = jit(|sites: &[Tensor], (start, shift): &(Tensor, Tensor)| {
             let mut partial = vec![start.clone()];
@@ -65,7 +65,7 @@ fn calls_are_simplified_together() -> Result<()> {
 }
 
 #[test]
-fn captured_tensors_and_nested_traces() {
+pub fn captured_tensors_and_nested_traces() {
     on_every_engine(|| {
         let (h, a) = (real(&[2, 2], &[1.0, 2.0, 2.0, -1.0]), real(&[1, 2], &[3.0, 1.0]));
         let with_h = jit(|a: &Tensor| energy(a, &h));

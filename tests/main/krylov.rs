@@ -72,7 +72,7 @@ fn exponentials_in_real_and_imaginary_time() -> Result<()> {
 }
 
 #[test]
-fn symmetric_tensors_have_their_own_inner_product() -> Result<()> {
+pub fn symmetric_tensors_have_their_own_inner_product() -> Result<()> {
     let v = Space::new(SU2, [(0, 2), (1, 2), (2, 1)])?;
     let (m, x) = (
         Structure::new([&v, &v], [&v, &v])?.random(DType::F64, 0)?,

@@ -28,7 +28,7 @@ fn water() {
 }
 
 #[test]
-fn expressions() {
+pub fn expressions() {
     on_every_engine(|| {
         let (a, z) = (a(), array![c128::new(1.0, 2.0), c128::I]);
         assert_eq!(tensor!([i, j] := a[i, k] * a[k, j])?.to_array::<f64>()?, a.dot(&a).into_dyn());
@@ -76,7 +76,7 @@ fn any_rust_expression_is_an_operand() {
 }
 
 #[test]
-fn views_of_any_stride() {
+pub fn views_of_any_stride() {
     on_every_engine(|| {
         let (a, x, wide) = (a(), array![1.0, 2.0], array![[1.0, 9.0, 2.0], [3.0, 9.0, 4.0]]);
         let (rows, reference) = (x.broadcast((2, 2)).unwrap(), &*a);
@@ -94,7 +94,7 @@ fn views_of_any_stride() {
 }
 
 #[test]
-fn writing_in_place() {
+pub fn writing_in_place() {
     on_every_engine(|| {
         let (a, mut c) = (a(), Tensor::new(a())?);
         let before = c.clone();
@@ -139,7 +139,7 @@ fn a_target_is_evaluated_once() -> Result<()> {
 }
 
 #[test]
-fn blocks() {
+pub fn blocks() {
     on_every_engine(|| {
         let (f, mut total) = (a(), Tensor::zeros(DType::F64, &[2])?);
         let (t, e) = tensor! {

@@ -1,7 +1,9 @@
 //! The tests of the public interface. They are one binary, because linking each would take longer than running it.
 
 mod cli;
+mod conformance;
 mod derivatives;
+mod devices;
 mod diagonal;
 mod einsum;
 mod errors;
@@ -20,6 +22,7 @@ mod order;
 mod pitfalls;
 mod plugin;
 mod random_programs;
+mod ranks;
 mod simplification;
 mod slicing;
 mod support;

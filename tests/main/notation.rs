@@ -102,14 +102,14 @@ fn a_crossing_swaps_two_lines() {
 }
 
 #[test]
-fn scalars() {
+pub fn scalars() {
     gives("r[i] := (1//2)*x[i] + 4\\x[i] + 2x[i] - 2^-2*x[i] + (-1)^3*x[i]", "x", &[1.5, 3.0]);
     gives("r[i] := x[i]/sqrt(tensorscalar(x[i]*x[i]) - 1)", "x", &[0.5, 1.0]);
     gives("s = -tensorscalar(x[i]*y[i])^2 + 3", "xy", &[2.0]);
 }
 
 #[test]
-fn functions_agree_with_the_standard_library() {
+pub fn functions_agree_with_the_standard_library() {
     type Reference = fn(c128) -> c128;
     let functions: [(&str, Reference); 19] = [
         ("inv(z[i])", |z| z.inv()),
@@ -137,14 +137,14 @@ fn functions_agree_with_the_standard_library() {
         functions.iter().flat_map(|f| [(f, real(&[2], &[0.5, 2.0])), (f, complex.clone())])
     {
         let expected: Vec<c128> = values(&z).into_iter().map(function).collect();
-        for engine in Engine::ALL {
+        for engine in crate::support::engines() {
             assert_close(&values(&run(&format!("[i] := {text}"), &[("z", &z)], engine)), &expected, 1e-14);
         }
     }
 }
 
 #[test]
-fn division_is_division() {
+pub fn division_is_division() {
     let (x, tiny) = (real(&[2], &[49.0, 98.0]), real(&[2], &[1e-310, 3e-310]));
     for engine in [Engine::Interpreter, Engine::Direct] {
         let result = |source| values(&run(source, &[("x", &x), ("t", &tiny), ("n", &49)], engine));
@@ -155,7 +155,7 @@ fn division_is_division() {
 }
 
 #[test]
-fn for_chemists() {
+pub fn for_chemists() {
     gives("C[i,j] := B[j,i]/A[i,j]", "AB", &[0.0, 1.0, 1.0 / 3.0, 1.25]);
     gives("C[i,j] := A[i,j]/x[j]", "Ax", &[1.0, 1.0, 3.0, 2.0]);
     gives("D[i,a] := outersum(x[i] - 2y[a] + 0.5)", "xy", &[-4.5, 3.5, -3.5, 4.5]);
@@ -170,7 +170,7 @@ fn for_chemists() {
 }
 
 #[test]
-fn water_from_its_orbital_energies() {
+pub fn water_from_its_orbital_energies() {
     let mut water =
         tensorhlo::NumpyFile::open_npz(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/water/water.npz"))
             .unwrap();
@@ -179,7 +179,7 @@ fn water_from_its_orbital_energies() {
     let source = "g[i,a,j,b] := Co[p,i]*Cv[q,a]*eri[p,q,r,s]*Co[r,j]*Cv[s,b]
                   t[i,a,j,b] := g[i,a,j,b] / outersum(εo[i] + εo[j] - εv[a] - εv[b])
                   e = t[i,a,j,b] * (g[i,a,j,b] + antisym(a b; g[i,a,j,b]))";
-    for engine in Engine::ALL {
+    for engine in crate::support::engines() {
         let energy =
             run(source, &[("Co", &co), ("Cv", &cv), ("eri", &eri), ("εo", &eo), ("εv", &ev)], engine);
         assert_eq!(format!("{energy:.12}"), "-0.128868594677");

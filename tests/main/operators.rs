@@ -17,7 +17,7 @@ fn list(tensor: &Tensor) -> &[f64] {
 }
 
 #[test]
-fn each_operator_on_a_known_function() {
+pub fn each_operator_on_a_known_function() {
     on_every_engine(|| {
         let (x, h, v) = (array![1.0, 2.0], array![[1.0, 2.0], [3.0, 4.0]], array![1.0, -1.0]);
         let (value, slope) = value_and_gradient(quadratic, &x, Constant(&h))?;
@@ -39,7 +39,7 @@ fn each_operator_on_a_known_function() {
 }
 
 #[test]
-fn complex_conventions() -> Result<()> {
+pub fn complex_conventions() -> Result<()> {
     let z = c128::new(1.0, 2.0);
     assert_eq!(values(&gradient(|z: &Tensor| z * z.conj()?, z, ())?), [c128::new(2.0, 4.0)]);
     assert_eq!(values(&jacobian(|z: &Tensor| z * z, z, ())?.1), [2.0 * z, 2.0 * z * c128::I]);
@@ -62,7 +62,7 @@ fn the_norm_at_its_edges() {
 }
 
 #[test]
-fn derivatives_nest_to_any_order() -> Result<()> {
+pub fn derivatives_nest_to_any_order() -> Result<()> {
     fn derivative(order: usize, x: &Tensor) -> Result<Tensor> {
         if order == 0 { tensor!(x ^ 5) } else { gradient(|x: &Tensor| derivative(order - 1, x), x, ()) }
     }
@@ -75,7 +75,7 @@ fn derivatives_nest_to_any_order() -> Result<()> {
 }
 
 #[test]
-fn a_derivative_taken_once_may_branch_on_values() -> Result<()> {
+pub fn a_derivative_taken_once_may_branch_on_values() -> Result<()> {
     let newton = |x: &Tensor| {
         let mut root = x.clone();
         while ((&root * &root)? - x)?.abs()?.item::<f64>()? > 1e-14 {

@@ -83,20 +83,20 @@ fn summed_labels_pair_by_name() {
 }
 
 #[test]
-fn diagonals() {
+pub fn diagonals() {
     gives("iii->i", "T", &[1.0, 8.0]);
     gives("iij->ij", "T", &[1.0, 2.0, 7.0, 8.0]);
 }
 
 #[test]
-fn empty_sums_and_lone_scalars() {
+pub fn empty_sums_and_lone_scalars() {
     let (a, b, nan) = (real(&[2, 0], &[]), real(&[0, 3], &[]), filled(DType::F64, &[2, 3], f64::NAN));
     check("C[i,j] = A[i,k]*B[k,j]", &[("A", &a), ("B", &b), ("C", &nan)], &[0.0; 6]);
     check("->", &[("s", &real(&[], &[7.0]))], &[7.0]);
 }
 
 #[test]
-fn a_zero_beta_never_reads_the_target() {
+pub fn a_zero_beta_never_reads_the_target() {
     let (nan, x) = (filled(DType::C128, &[2], f64::NAN), real(&[2], &[1.0, 2.0]));
     for source in ["C[i] = β*C[i] + x[i]", "C[i] = x[i] - C[i]*β/2", "C[i] = 0*C[i] + x[i]", "C[i] = x[i]"]
     {

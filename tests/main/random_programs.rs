@@ -159,7 +159,7 @@ fn for_each_index(
     }
 }
 
-fn agree(cases: u32, engines: &[Engine]) {
+pub fn agree(cases: u32, engines: &[Engine]) {
     property(cases, |rng| {
         let mut generator =
             Generator::new(rng, &[DType::I32, DType::I64, DType::F32, DType::F64, DType::C64, DType::C128]);

@@ -53,7 +53,7 @@ fn under_limits(
     slices
 }
 
-fn sliced_networks(cases: u32, engines: &[Engine]) {
+pub fn sliced_networks(cases: u32, engines: &[Engine]) {
     let sliced = std::cell::Cell::new(0);
     property(cases, |rng| {
         let dtype = [DType::F64, DType::C128, DType::I64][rng.usize(..3)];

@@ -1,8 +1,11 @@
 //! What the tests share.
 
+use std::cell::Cell;
+
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tensorhlo::{
-    AsOperand, DType, Engine, Notation, Number, OperandType, Options, Program, Result, Tensor, Type, c128,
+    AsOperand, DType, Device, Engine, Notation, Number, OperandType, Options, Program, Result, Tensor, Type,
+    c128,
 };
 
 pub type Operands<'a> = [(&'a str, &'a dyn AsOperand)];
@@ -126,21 +129,38 @@ pub fn operations(program: &Program) -> String {
     names.filter(|name| *name != "input").collect::<Vec<_>>().join(" ")
 }
 
+thread_local! {
+    /// Set while the conformance suite runs a test on this thread.
+    pub static DEVICE: Cell<Option<Device>> = const { Cell::new(None) };
+}
+
+/// All of the host's, or the one of the conformance suite.
+pub fn engines() -> Vec<Engine> {
+    DEVICE.get().map_or(Engine::ALL.into(), |device| vec![Engine::Device(device)])
+}
+
+/// `engine`, unless the conformance suite has its own.
+pub fn or_device(engine: Engine) -> Engine {
+    DEVICE.get().map_or(engine, Engine::Device)
+}
+
 /// Every engine must give exactly `expected`.
 #[track_caller]
 pub fn check<T: Into<c128> + Copy>(source: &str, operands: &Operands, expected: &[T]) {
     let expected: Vec<c128> = expected.iter().map(|x| (*x).into()).collect();
-    for engine in Engine::ALL {
+    for engine in engines() {
         assert_eq!(values(&run(source, operands, engine)), expected, "{source} on {engine:?}");
     }
 }
 
 pub fn on_every_engine(test: impl Fn() -> Result<()>) {
-    Engine::ALL.into_iter().for_each(|engine| engine.scope(&test).unwrap());
+    engines().into_iter().for_each(|engine| engine.scope(&test).unwrap());
 }
 
 /// Runs `test` on the same `cases` generators each time. `PROPTEST_CASES` asks for more.
 pub fn property(cases: u32, test: impl Fn(&mut fastrand::Rng)) {
+    // A device compiles for each case.
+    let cases = if DEVICE.get().is_some() { cases.div_ceil(20) } else { cases };
     let cases = if std::env::var_os("PROPTEST_CASES").is_some() { Config::default().cases } else { cases };
     let config = Config {
         cases,

@@ -14,7 +14,7 @@ fn each(braidings: &[Braiding], cases: u32, test: impl Fn(&Sample, &mut Rng, DTy
         property(cases, |rng| {
             let engine = Engine::ALL.get(count.replace(count.get() + 1)).copied().unwrap_or_default();
             let dtype = if rng.bool() { DType::F64 } else { DType::C128 };
-            engine.scope(|| test(&sample, rng, dtype)).unwrap();
+            or_device(engine).scope(|| test(&sample, rng, dtype)).unwrap();
         });
     }
 }
@@ -77,7 +77,7 @@ fn evaluate(text: &str, tensors: &[Tensor], options: &Options) -> Result<Tensor>
 }
 
 #[test]
-fn for_bosons_every_network_commutes_with_the_dense_form() {
+pub fn for_bosons_every_network_commutes_with_the_dense_form() {
     each(&[Bosonic], 30, |sample, rng, dtype| {
         let (left, factors, tensors) = network(sample, rng, dtype, 2);
         let (text, dense) = (
@@ -304,7 +304,7 @@ fn a_long_ring_of_anyons() -> Result<()> {
 }
 
 #[test]
-fn free_fermions_on_a_ring_feel_their_signs() -> Result<()> {
+pub fn free_fermions_on_a_ring_feel_their_signs() -> Result<()> {
     let site = Space::new((FermionParity, U1), [([0, 0], 1), ([1, 1], 1)])?;
     let hop = Tensor::from_fn(&[2; 4], |i| -f64::from(i[0] != i[1] && i[0] == i[3] && i[1] == i[2]))?;
     let h = hop.project_symmetric(&Structure::new([&site, &site], [&site, &site])?, 0.0)?;
@@ -318,7 +318,7 @@ fn free_fermions_on_a_ring_feel_their_signs() -> Result<()> {
 }
 
 #[test]
-fn two_spins_have_a_singlet_and_a_triplet() -> Result<()> {
+pub fn two_spins_have_a_singlet_and_a_triplet() -> Result<()> {
     let spin = Space::new(SU2, [(1, 1)])?;
     let one = Structure::new([&spin, &spin], [&spin, &spin])?.identity(DType::F64)?;
     let levels = linalg::eigh_vals(tensor!([a b; c d] := one[b a; c d] / 2 - one[a b; c d] / 4)?)?;

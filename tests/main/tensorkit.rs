@@ -200,7 +200,7 @@ fn described(symmetry: Symmetry, data: &Value) -> (Structure, Tensor) {
 }
 
 #[test]
-fn contractions() {
+pub fn contractions() {
     for name in ["dense_u1", "dense_su2", "fermion_fz2", "fermion_fz2xsu2_dense"] {
         let data = file(name);
         let symmetry = symmetry(&data["symmetry"]);
@@ -215,7 +215,7 @@ fn contractions() {
             names.dedup();
             let tensors = Vec::from_iter(names.iter().map(|name| tensor(name)));
             let operands = Vec::from_iter(names.iter().zip(&tensors).map(|(name, own)| (*name, own as _)));
-            for engine in tensorhlo::Engine::ALL {
+            for engine in engines() {
                 let found = run(case["expr"].as_str().unwrap(), &operands, engine);
                 if let Some(scalar) = case["result"].get("scalar") {
                     assert_is(found.item::<c128>().unwrap(), scalar);

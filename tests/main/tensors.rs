@@ -40,7 +40,7 @@ fn constructors_and_display() -> Result<()> {
 }
 
 #[test]
-fn arithmetic() {
+pub fn arithmetic() {
     on_every_engine(|| {
         let a = counting(&[2, 3]);
         let (x, z) = (Tensor::new(&a)?, Tensor::new(array![c128::new(3.0, -4.0)])?);
@@ -59,7 +59,7 @@ fn arithmetic() {
 }
 
 #[test]
-fn slices_and_concatenation() {
+pub fn slices_and_concatenation() {
     on_every_engine(|| {
         let mut a = counting(&[4, 5, 3]).into_dimensionality::<ndarray::Ix3>().unwrap();
         let mut x = Tensor::new(&a)?;
@@ -147,7 +147,7 @@ fn random_chains_give_the_same_at_once_as_step_by_step() {
 }
 
 #[test]
-fn networks_known_at_run_time() {
+pub fn networks_known_at_run_time() {
     on_every_engine(|| {
         let (a, z) = (array![[1.0, 2.0], [3.0, 4.0]], array![c128::I, c128::ONE]);
         let mixed: [&dyn AsOperand; 3] = [&a.t(), &z, &2];

@@ -88,7 +88,7 @@ fn pitfall_31() {
 }
 
 #[test]
-fn a_filter_keeps_the_vectors_of_its_values() -> Result<()> {
+pub fn a_filter_keeps_the_vectors_of_its_values() -> Result<()> {
     let a = with_spectrum(1, DType::C128, [6, 5], &[5.0, 4.0, 3.0, 2.0, 1.0], false);
     let (u, s, v, error) = linalg::svd_trunc(&a, &Truncation::filter(|s| s.re.round() % 2.0 == 0.0))?;
     assert_eq!(format!("{s:.9} {:.9}", (&error * &error)?), "diag([4.000000000, 2.000000000]) 35.000000000");
@@ -111,7 +111,7 @@ fn compress(a: &Tensor, tolerance: f64, total: &mut f64) -> Result<Tensor> {
 }
 
 #[test]
-fn the_kept_sizes_select_the_next_stage() {
+pub fn the_kept_sizes_select_the_next_stage() {
     on_every_engine(|| {
         for (spectrum, tolerance, expected) in [
             ([3.0, 2.0, 1.0], 1.0, 12.0 + 10.0 + 2.0),

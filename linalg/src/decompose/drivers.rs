@@ -20,7 +20,7 @@ type Driver<'a, T> = &'a dyn Fn() -> Option<Found<T>>;
 
 fn first_good<T: Field>(a: MatRef<T>, is_unitary: bool, drivers: &[Driver<T>]) -> Result<Found<T>> {
     let good = drivers.iter().filter_map(|driver| driver()).find(|found| found.fits(a, is_unitary));
-    good.ok_or_else(|| "did not converge".into())
+    good.ok_or_else(|| crate::Fault::NoConvergence.into())
 }
 
 pub(super) fn singular<T: Field>(mut a: Mat<T>, wanted: Wanted) -> Result<Found<T>> {

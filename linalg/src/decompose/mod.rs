@@ -13,9 +13,7 @@ pub(crate) use self::drivers::hermitian;
 use crate::array::{Input, Output};
 use crate::field::Field;
 use crate::matrix::{largest, norm, scale_columns, zeros};
-use crate::{Kind, Order, Result};
-
-const NOT_HERMITIAN: &str = "was given a matrix that is not Hermitian; `eig` takes any";
+use crate::{Fault, Kind, Order, Result, Scalar};
 
 /// All values, and vectors for the first of them: `A·v = s·u`. Only an SVD has a `v` of its own.
 pub(crate) struct Found<T> {
@@ -48,8 +46,8 @@ pub(crate) fn run<T: Field>(
         }
         Kind::Eigh => {
             let (a, scale) = a.scaled::<T>()?;
-            if checks && !is_hermitian(a.as_ref(), T::SCALAR.epsilon().powf(0.25)) {
-                return Err(NOT_HERMITIAN.into());
+            if checks && !is_hermitian(a.as_ref(), T::SCALAR.skew_tolerance()) {
+                return Err(Fault::NotHermitian.into());
             }
             hermitian(a, wanted)?.store(scale, false, results)
         }
@@ -91,11 +89,11 @@ impl Wanted {
 impl<T: Field> Found<T> {
     /// `scale` is what the matrix was divided by.
     fn store(mut self, scale: f64, lifts: bool, results: &mut [Output]) -> Result {
-        let epsilon = results[0].scalar.epsilon();
+        let [relative, absolute] = results[0].scalar.lifts();
         let floor = match lifts.then(|| largest(&self.values) * scale) {
             None => 0.0,
-            Some(0.0) => epsilon.powi(3),
-            Some(size) => epsilon.powi(2) * size,
+            Some(0.0) => absolute,
+            Some(size) => relative * size,
         };
         let value =
             |k: usize| Some(self.values[k] * scale).filter(|z| z.l1_norm() >= floor).unwrap_or(floor.into());
@@ -111,15 +109,15 @@ impl<T: Field> Found<T> {
 }
 
 /// The row of the largest entry. Of those that tie to within rounding it is the first, so that results repeat.
-pub(crate) fn pivot<T: Field>(column: ColRef<T>, epsilon: f64) -> usize {
+pub(crate) fn pivot<T: Field>(column: ColRef<T>, scalar: Scalar) -> usize {
     let most = column.iter().fold(0.0, |most, x| if x.square() > most { x.square() } else { most });
-    let enough = most * (1.0 - 4096.0 * epsilon);
+    let enough = most * scalar.tie();
     column.iter().position(|x| x.square() >= enough).unwrap_or_default()
 }
 
 /// Makes the pivot of each column of `u` real and positive, and turns `v` along.
 pub(crate) fn fix_gauge<T: Field>(mut u: MatMut<T>, v: Option<MatMut<T>>) {
-    let pivots = Vec::from_iter(u.rb().col_iter().map(|column| pivot(column, T::SCALAR.epsilon())));
+    let pivots = Vec::from_iter(u.rb().col_iter().map(|column| pivot(column, T::SCALAR)));
     let phases =
         Vec::from_iter(pivots.iter().enumerate().map(|(j, i)| u[(*i, j)].star() / T::of(u[(*i, j)].size())));
     scale_columns(u.rb_mut(), |j| phases[j]);
@@ -142,9 +140,9 @@ pub(crate) fn check_hermitian<'a>(blocks: impl Iterator<Item = &'a Input<'a, 'a>
     for block in blocks {
         let (a, scale) = block.scaled::<c64>()?;
         excess = excess.hypot(skew(a.as_ref()) * scale);
-        allowed = allowed.hypot(block.scalar.epsilon().powf(0.25) * norm(a.as_ref()) * scale);
+        allowed = allowed.hypot(block.scalar.skew_tolerance() * norm(a.as_ref()) * scale);
     }
-    if excess <= allowed { Ok(()) } else { Err(NOT_HERMITIAN.into()) }
+    if excess <= allowed { Ok(()) } else { Err(Fault::NotHermitian.into()) }
 }
 
 /// The places of the lower triangle, in blocks whose mirror images stay in the cache.

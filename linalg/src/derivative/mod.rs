@@ -65,8 +65,9 @@ pub(crate) fn run<T: Field>(routine: Routine, operands: &[Input], result: &mut O
             operands[0].vector::<T>().and(operands[1].matrix(0).map_err(|_| "has no finite value".into()))?
         }
         Routine::Pivots => {
-            let pivots =
-                Vec::from_iter(operands[0].matrix::<T>(0)?.col_iter().map(|column| pivot(column, epsilon)));
+            let pivots = Vec::from_iter(
+                operands[0].matrix::<T>(0)?.col_iter().map(|column| pivot(column, result.scalar)),
+            );
             Mat::from_fn(rows, columns, |i, j| T::of(f64::from(i == pivots[j])))
         }
         Routine::Upper => {

@@ -10,7 +10,8 @@ use crate::Failure;
 const USAGE: &str = "code_hlo       SOURCE OPERAND...  [--emit FORM]            print the module
        code_hlo run   SOURCE OPERAND...  [-o OUT.npy|OUT.npz]     run it
        code_hlo plan  SOURCE OPERAND...  [--json] [--svg FILE]    show order, cost and memory
-       code_hlo bench SOURCE OPERAND...  [--json]                 time it";
+       code_hlo bench SOURCE OPERAND...  [--json]                 time it
+       code_hlo devices                                           list the devices";
 
 const FORMS: &str = "\
 SOURCE   'C[i,j] := A[i,k]*B[k,j]'  |  -f program.tensor  |  --einsum=ik,kj->ij
@@ -43,9 +44,9 @@ pub struct Flags {
     /// Plain StableHLO, or calls into the CPU kernels [default: portable to print, cpu to run]
     #[arg(long)]
     pub target: Option<Target>,
-    /// Where to run
+    /// Where to run: cpu, gpu, gpu:1, several as in gpu:0,1 or gpu:all, or the path of a PJRT plugin
     #[arg(long, default_value = "cpu")]
-    device: Device,
+    pub device: String,
     /// The contraction order in opt_einsum's format, such as '[[0,1],[0,1]]'
     #[arg(long)]
     pub path: Option<Path>,
@@ -81,6 +82,7 @@ pub enum Command {
     Run,
     Plan,
     Bench,
+    Devices,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -94,11 +96,6 @@ pub enum Emit {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Target {
     Portable,
-    Cpu,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Device {
     Cpu,
 }
 
@@ -117,12 +114,21 @@ pub struct Job {
 pub fn parse() -> Result<Job, Failure> {
     let mut flags = Flags::parse();
     let mut words = std::mem::take(&mut flags.words).into_iter().peekable();
-    let named = [("run", Command::Run), ("plan", Command::Plan), ("bench", Command::Bench)];
+    let named = [
+        ("run", Command::Run),
+        ("plan", Command::Plan),
+        ("bench", Command::Bench),
+        ("devices", Command::Devices),
+    ];
     let command = named
         .into_iter()
         .find(|(name, _)| words.next_if_eq(name).is_some())
         .map_or(Command::Print, |(_, c)| c);
+    let is_host =
+        tensorhlo::Device::names_host(&flags.device).map_err(|error| Failure::Usage(error.to_string()))?;
     let misplaced = [
+        (matches!(flags.target, Some(Target::Cpu)) && !is_host, "--target cpu runs only on --device cpu"),
+        (command == Command::Devices && words.peek().is_some(), "`devices` takes no arguments"),
         (flags.emit.is_some() && command != Command::Print, "--emit is for printing, without a command"),
         (flags.tables.is_some() && command != Command::Print, "--tables is for printing, without a command"),
         (flags.svg.is_some() && command != Command::Plan, "--svg goes with `plan`"),
@@ -135,8 +141,11 @@ pub fn parse() -> Result<Job, Failure> {
     if let Some((_, rule)) = misplaced.into_iter().find(|(broken, _)| *broken) {
         return Err(Failure::Usage(rule.into()));
     }
-    let source =
-        if flags.file.is_some() || flags.einsum.is_some() { Some(String::new()) } else { words.next() };
+    let source = if command == Command::Devices || flags.file.is_some() || flags.einsum.is_some() {
+        Some(String::new())
+    } else {
+        words.next()
+    };
     let source = source.ok_or_else(|| Failure::Usage(format!("there is no program\n\n{FORMS}")))?;
     Ok(Job { command, source, operands: words.collect(), flags })
 }

@@ -6,24 +6,25 @@ mod operands;
 mod progress;
 mod report;
 
+use std::fmt;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use arguments::{Command, Emit, Job};
 use operands::Operands;
-use tensorhlo::{Engine, Notation, Options, Target};
+use tensorhlo::{Device, Engine, Error, Notation, Options, Ranks, Target, Tensor};
 
 /// Why the command stops early.
 enum Failure {
     /// The command line is wrong.
     Usage(String),
-    Failed(tensorhlo::Error),
+    Failed(Error),
     Output(io::Error),
 }
 
-impl From<tensorhlo::Error> for Failure {
-    fn from(error: tensorhlo::Error) -> Self {
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
@@ -34,28 +35,63 @@ impl From<io::Error> for Failure {
     }
 }
 
-fn main() -> ExitCode {
-    let mut out = io::BufWriter::new(io::stdout().lock());
-    let outcome = arguments::parse().and_then(|job| execute(&job, &mut out)).and_then(|()| Ok(out.flush()?));
-    let (code, message) = match outcome {
-        Ok(()) => return ExitCode::SUCCESS,
-        // The reader has seen enough, as with `| head`.
-        Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
-        Err(Failure::Output(error)) => (1, format!("cannot write the output: {error}")),
-        Err(Failure::Failed(error)) => (1, error.to_string()),
-        Err(Failure::Usage(message)) => (2, message),
-    };
-    let _ = writeln!(io::stderr(), "error: {message}");
-    ExitCode::from(code)
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Usage(message) => f.write_str(message),
+            Self::Failed(error) => error.fmt(f),
+            Self::Output(error) => write!(f, "cannot write the output: {error}"),
+        }
+    }
 }
 
-fn execute(job: &Job, out: &mut impl Write) -> Result<(), Failure> {
+fn main() -> ExitCode {
+    quieten_plugins();
+    match arguments::parse().and_then(|job| perform(&job)) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has seen enough, as with `| head`.
+        Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(failure) => {
+            let _ = writeln!(io::stderr(), "error: {failure}");
+            ExitCode::from(if let Failure::Usage(_) = failure { 2 } else { 1 })
+        }
+    }
+}
+
+/// The GPU plugins would log their progress. Their warnings stay.
+#[allow(unsafe_code)]
+fn quieten_plugins() {
+    const LEVEL: &str = "TF_CPP_MIN_LOG_LEVEL";
+    if std::env::var_os(LEVEL).is_none() {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::set_var(LEVEL, "1") };
+    }
+}
+
+fn perform(job: &Job) -> Result<(), Failure> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    let mut whole = |ranks: Option<&Ranks>| execute(job, ranks, &mut out).and_then(|()| Ok(out.flush()?));
+    match job.command {
+        Command::Run => Ranks::job(|ranks| match whole(Some(ranks)) {
+            // Whatever has gone wrong, the others must not wait for this one.
+            Err(failure) if ranks.count() > 1 => Err(Error::Execution(failure.to_string())),
+            outcome => Ok(outcome),
+        })?,
+        _ => whole(None),
+    }
+}
+
+fn execute(job: &Job, ranks: Option<&Ranks>, out: &mut impl Write) -> Result<(), Failure> {
+    if job.command == Command::Devices {
+        return Ok(report::devices(out)?);
+    }
+    let writes = ranks.is_none_or(|ranks| ranks.rank() == 0);
     let notation = match (&job.flags.einsum, &job.flags.file) {
         (Some(text), _) => Notation::einsum(text)?,
         (_, Some(path)) => Notation::read(path)?,
         _ => Notation::parse(&job.source)?,
     };
-    for name in notation.unreturned() {
+    for name in notation.unreturned().into_iter().filter(|_| writes) {
         let _ =
             writeln!(io::stderr(), "note: `{name}` is written, but is a result only if `return` names it");
     }
@@ -70,22 +106,34 @@ fn execute(job: &Job, out: &mut impl Write) -> Result<(), Failure> {
     let types = operands.types()?;
     let types: Vec<_> = types.iter().map(|(name, ty)| (name.as_str(), ty.clone())).collect();
     let target = job.flags.target.map_or(Target::Cpu, Into::into);
-    // The library's own choice for the CPU target is to call its kernels directly.
-    let engine = if job.command == Command::Bench && target == Target::Cpu {
-        Engine::Direct
-    } else {
-        Engine::Pjrt(target)
+    let device = match ranks {
+        Some(ranks) => ranks.device(&job.flags.device)?,
+        None if job.command == Command::Bench => job.flags.device.parse()?,
+        None => Device::CPU,
     };
+    let engine = match job.command {
+        _ if device != Device::CPU => Engine::Device(device),
+        // The library's own choice for the CPU target is to call its kernels directly.
+        Command::Bench if target == Target::Cpu => Engine::Direct,
+        _ => Engine::Pjrt(target),
+    };
+    let destination =
+        |results| writes.then(|| report::Destination::new(job.flags.output.as_deref(), results)).transpose();
     if matches!(job.command, Command::Run | Command::Bench) && notation.cuts_by_value(&types, &options)? {
-        let destination = |results| report::Destination::new(job.flags.output.as_deref(), results);
-        destination(notation.results().len())?;
-        let named = Vec::from_iter(types.iter().map(|(name, _)| *name).zip(operands.load()?));
-        let run = || engine.scope(|| notation.run(&named, &options));
+        // Such a program is not known in advance, so it cannot be divided.
+        if destination(notation.results().len())?.is_none() {
+            return Ok(());
+        }
+        let named = Vec::from_iter(types.iter().map(|(name, _)| *name).zip(operands.load(device)?));
+        let run = || {
+            let results = engine.scope(|| notation.run(&named, &options))?;
+            results.iter().try_for_each(|(_, result)| result.wait()).map(|()| results)
+        };
         if job.command == Command::Bench {
             return Ok(report::timing(&bench::measure(Duration::ZERO, run)?, None, job.flags.json, out)?);
         }
         let results = progress::show(None, run)?;
-        return destination(results.len())?.write(&results, out);
+        return destination(results.len())?.map_or(Ok(()), |place| place.write(&results, out));
     }
     let program = notation.program(&types, &options)?;
     match job.command {
@@ -106,22 +154,32 @@ fn execute(job: &Job, out: &mut impl Write) -> Result<(), Failure> {
             report::plan(&program.cost(), job.flags.json, out)?;
         }
         Command::Run => {
-            let destination = report::Destination::new(job.flags.output.as_deref(), program.results().len())?;
-            let (executable, operands) = (program.load(engine)?, operands.load()?);
-            // Only the CPU target's kernels count their work.
-            let work = (target == Target::Cpu).then(|| executable.multiply_adds());
-            let results = progress::show(work, || executable.run(&operands))?;
-            destination
-                .write(&Vec::from_iter(program.results().map(|(name, _)| name.into()).zip(results)), out)?;
+            let destination = destination(program.results().len())?;
+            let results = match ranks.filter(|ranks| ranks.count() > 1) {
+                Some(ranks) => finished(ranks.run(&program, engine, &operands.load(device)?)?)?,
+                None => {
+                    let (executable, operands) = (program.load(engine)?, operands.load(device)?);
+                    // Only the CPU target's kernels count their work.
+                    let work = (engine == Engine::Pjrt(Target::Cpu)).then(|| executable.multiply_adds());
+                    progress::show(work, || finished(executable.run(&operands)?))?
+                }
+            };
+            let named = Vec::from_iter(program.results().map(|(name, _)| name.into()).zip(results));
+            destination.map_or(Ok(()), |place| place.write(&named, out))?;
         }
         Command::Bench => {
             // Loading comes first, because it refuses what is too large before any data is made.
             let start = Instant::now();
             let (executable, loading) = (program.load(engine)?, start.elapsed());
-            let operands = operands.load()?;
-            let timing = bench::measure(loading, || executable.run(&operands))?;
+            let operands = operands.load(device)?;
+            let timing = bench::measure(loading, || finished(executable.run(&operands)?))?;
             report::timing(&timing, Some(&program.cost()), job.flags.json, out)?;
         }
+        Command::Devices => unreachable!("it has no program"),
     }
     Ok(())
+}
+
+fn finished(results: Vec<Tensor>) -> tensorhlo::Result<Vec<Tensor>> {
+    results.iter().try_for_each(Tensor::wait).map(|()| results)
 }

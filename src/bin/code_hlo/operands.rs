@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tensorhlo::{
-    AsOperand, DType, Error, Notation, Number, NumpyFile, Operand, OperandType, Tensor, Type, c128,
+    AsOperand, DType, Device, Error, Notation, Number, NumpyFile, Operand, OperandType, Tensor, Type, c128,
 };
 
 use crate::Failure;
@@ -139,7 +139,7 @@ impl Operands {
             .any(|(name, origin)| matches!(origin, Origin::Random(_)) && !name.contains("tangent_"))
     }
 
-    pub fn load(&mut self) -> tensorhlo::Result<Vec<Value>> {
+    pub fn load(&mut self, device: Device) -> tensorhlo::Result<Vec<Value>> {
         let mut load = |seed: usize, origin: &Origin| match origin {
             Origin::Random(OperandType::Tensor(ty)) => random(ty, seed as u64).map(Value::Tensor),
             Origin::Random(OperandType::Symmetric(dtype, structure)) => {
@@ -149,7 +149,13 @@ impl Operands {
             Origin::Number(number) => Ok(Value::Number(*number)),
             Origin::Array(file, name) => self.files[*file].read(name).map(Value::Tensor),
         };
-        self.entries.iter().enumerate().map(|(i, (_, origin))| load(i, origin)).collect()
+        let moved = |value| match value {
+            Value::Tensor(tensor) => {
+                tensor.to(device).and_then(|moved| moved.wait().map(|()| Value::Tensor(moved)))
+            }
+            number => Ok(number),
+        };
+        self.entries.iter().enumerate().map(|(i, (_, origin))| load(i, origin).and_then(moved)).collect()
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::json;
-use tensorhlo::{Cost, Module, Tensor};
+use tensorhlo::{Cost, Device, Module, Tensor};
 
 use crate::Failure;
 use crate::bench::Timing;
@@ -62,6 +62,15 @@ impl<'a> Destination<'a> {
     }
 }
 
+pub fn devices(out: &mut impl Write) -> io::Result<()> {
+    Device::survey().into_iter().try_for_each(|(kind, found)| match found {
+        Ok(devices) => {
+            devices.into_iter().try_for_each(|device| writeln!(out, "{device:7}{}", device.description()))
+        }
+        Err(why) => writeln!(out, "{kind:7}none: {why}"),
+    })
+}
+
 pub fn tables(module: &Module, path: &Path) -> tensorhlo::Result<()> {
     let named = Vec::from_iter(
         module.tables()?.into_iter().enumerate().map(|(k, table)| (format!("table{k}"), table)),
@@ -79,6 +88,7 @@ pub fn plan(cost: &Cost, json: bool, out: &mut impl Write) -> io::Result<()> {
         "log10_cost": cost.multiply_adds().clamp(1.0, f64::MAX).log10(),
         "peak_bytes": whole(cost.peak_bytes),
         "slices": whole(cost.slices),
+        "host_trips": cost.host_trips,
     });
     writeln!(out, "{report}")
 }

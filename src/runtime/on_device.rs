@@ -1,0 +1,96 @@
+//! A program on a device: modules that run there, with a trip to the host for what has no routine there.
+
+use std::sync::Mutex;
+
+use tensorhlo_linalg::{Fault, Routine};
+
+use super::{Engine, Executable, xla};
+use crate::cache::lock;
+use crate::device::Place;
+use crate::ir::{Apart, Op, Program, Segments};
+use crate::types::{DType, Type};
+use crate::{Device, Error, Result, Tensor, pjrt};
+
+pub(super) struct OnDevice {
+    pub device: Device,
+    segments: Segments<Work>,
+}
+
+enum Work {
+    Host(Executable),
+    Device(Compiled),
+}
+
+struct Compiled {
+    executable: pjrt::Executable,
+    results: Vec<Type>,
+    /// The factorizations whose faults come after the results.
+    routines: Vec<Routine>,
+}
+
+impl OnDevice {
+    pub fn new(program: &Program, device: Device) -> Result<Self> {
+        let place = device.place().expect("the host has an engine of its own");
+        let shared = (place.members.len() > 1).then(|| program.shared_by(place.members.len()));
+        let needs_host =
+            |op: &Op| op.needs_host() || matches!(op, Op::Linalg(_)) && !place.backend.factorizes();
+        let segments =
+            shared.as_ref().unwrap_or(program).segments(|op| needs_host(op).then_some(Apart::Host));
+        let segments = segments.try_map(|(side, part)| match side {
+            Some(_) => part.load(Engine::Direct).map(Work::Host),
+            None => Compiled::new(&part, place).map(Work::Device),
+        })?;
+        Ok(Self { device, segments })
+    }
+
+    /// The operands are dense, and on the device.
+    pub fn run(&self, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let moved = |all: Vec<Tensor>, device| all.iter().map(|x| x.to(device)).collect::<Result<Vec<_>>>();
+        let results = self.segments.run(operands, |work, operands| match work {
+            Work::Host(executable) => executable.run(&moved(operands, Device::CPU)?),
+            Work::Device(compiled) => compiled.start(&moved(operands, self.device)?, self.device),
+        })?;
+        moved(results, self.device)
+    }
+}
+
+impl Compiled {
+    fn new(program: &Program, place: &Place) -> Result<Self> {
+        let (module, routines) = program.for_device(place.members.len());
+        let results = Vec::from_iter(program.results().map(|(_, ty)| ty.clone()));
+        let mut returned = results.clone();
+        if !routines.is_empty() {
+            place.backend.need_solver()?;
+            returned.push(Type::new(DType::I32, &[routines.len()]));
+        }
+        Ok(Self {
+            executable: xla::load(&module, place.backend, &place.members, &returned)?,
+            results,
+            routines,
+        })
+    }
+
+    /// Waits only to learn whether factorizations have failed.
+    fn start(&self, operands: &[Tensor], device: Device) -> Result<Vec<Tensor>> {
+        // Members who began two runs in different orders would wait for each other for ever.
+        static GROUPS: Mutex<()> = Mutex::new(());
+        let turn = device.place().filter(|place| place.members.len() > 1).map(|_| lock(&GROUPS));
+        let buffers = Vec::from_iter(operands.iter().map(|x| x.buffers().expect("they have been moved")));
+        let mut results = self.executable.start(&buffers)?;
+        drop(turn);
+        for buffers in results.split_off(self.results.len()) {
+            let faults = Tensor::from_device(Type::new(DType::I32, &[self.routines.len()]), device, buffers);
+            for (number, routine) in faults.as_slice::<i32>()?.iter().zip(&self.routines) {
+                if let Some(fault) = Fault::ALL.into_iter().find(|fault| *fault as i32 == *number) {
+                    return Err(Error::Execution(fault.message(*routine)));
+                }
+            }
+        }
+        Ok(self
+            .results
+            .iter()
+            .zip(results)
+            .map(|(ty, buffers)| Tensor::from_device(ty.clone(), device, buffers))
+            .collect())
+    }
+}

@@ -1,0 +1,148 @@
+//! Several processes that divide the slices of a program among them.
+
+#[cfg_attr(feature = "mpi", path = "mpi.rs")]
+#[cfg_attr(not(feature = "mpi"), path = "alone.rs")]
+mod world;
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use foldhash::quality::FixedState;
+
+use self::world::World;
+use super::arguments::{check_count, check_structures};
+use super::{Engine, Executable};
+use crate::ir::{Apart, Exchange, Mark, Op, Program};
+use crate::tensor::{AsOperand, Operand, Tensor};
+use crate::{DType, Device, Error, Result};
+
+/// By which launchers tell a process how many there are: Open MPI's, MPICH's and Slurm's with PMI-2.
+const SIZES: [&str; 2] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
+
+/// The processes that `mpirun` or `srun` has started, or else this one alone. More than one need the feature `mpi`.
+///
+/// ```
+/// use tensorhlo::{AsOperand, Engine, Notation, Options, Ranks, ndarray::array};
+///
+/// Ranks::job(|ranks| {
+///     let x = array![3.0, 4.0];
+///     let program = Notation::parse("x[i]*x[i]")?.program(&[("x", x.as_operand()?.ty())], &Options::default())?;
+///     let results = ranks.run(&program, Engine::Direct, &[&x])?;
+///     assert_eq!(results[0].item::<f64>()?, 25.0);
+///     Ok(())
+/// })?;
+/// # Ok::<(), tensorhlo::Error>(())
+/// ```
+pub struct Ranks(Option<World>);
+
+enum Work {
+    Own(Box<Executable>),
+    /// With the operand that each result is made of.
+    Exchange(Exchange, Vec<usize>),
+}
+
+impl Ranks {
+    /// Calls `work` on each rank. Among several, an error or a panic on one is printed there and ends them all.
+    pub fn job<R>(work: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
+        let ranks = Self(World::join()?.filter(|world| world.count > 1));
+        let Some(world) = &ranks.0 else { return work(&ranks) };
+        let whole = || work(&ranks).and_then(|result| agree(world, 0, 0).map(|()| result));
+        let message = match catch_unwind(AssertUnwindSafe(whole)) {
+            Ok(Ok(result)) => return Ok(result),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "it has panicked".into(),
+        };
+        let _ = std::io::stderr()
+            .write_all(format!("error: rank {} of {}: {message}\n", world.rank, world.count).as_bytes());
+        world.abort()
+    }
+
+    /// The number of this process. Rank 0 is the one to write results.
+    pub fn rank(&self) -> usize {
+        self.0.as_ref().map_or(0, |world| world.rank)
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.0.as_ref().map_or(1, |world| world.count)
+    }
+
+    /// As parsing `text` into a [`Device`], except that the ranks of a machine deal out its GPUs if it is just `gpu`.
+    pub fn device(&self, text: &str) -> Result<Device> {
+        match &self.0 {
+            Some(world) if text == "gpu" => Device::gpu(world.local_rank % Device::gpu_count()?),
+            _ => text.parse(),
+        }
+    }
+
+    /// Runs `program`, with the slices dealt out among the ranks. It is cut into more of them if that saves time.
+    ///
+    /// Each rank must pass the same program and operands, which is checked, and gets the whole results.
+    pub fn run(&self, program: &Program, engine: Engine, operands: &[impl AsOperand]) -> Result<Vec<Tensor>> {
+        let Some(world) = &self.0 else { return program.load(engine)?.run(operands) };
+        let (device, operands) = (engine.device(), Operand::all(operands.iter().map(AsOperand::as_operand))?);
+        check_count(program.inputs.len(), &operands)?;
+        check_structures(&operands, program.operands(), &program.origin.operands)?;
+        let stored = operands
+            .iter()
+            .zip(program.operands())
+            .map(|(operand, (name, ty))| operand.stored_on(operand.device(), name, ty));
+        let (stored, mut data) = (stored.collect::<Result<Vec<_>>>()?, FixedState::default().build_hasher());
+        stored.iter().try_for_each(|x| x.to(Device::CPU)?.bytes().map(|bytes| bytes.hash(&mut data)))?;
+        agree(world, fingerprint(program), data.finish())?;
+
+        // The ranks of a machine share its memory, and all must make the same slices.
+        let own = device.memory() / if device == Device::CPU { world.local_count as f64 } else { 1.0 };
+        let shared = program.fitted(device, world.range(own as u64)[0] as f64)?.shared_by(world.count);
+        agree(world, fingerprint(&shared), 0)?;
+        let exchange = |op: &Op| {
+            if let Op::Marked(Mark::Across(how), _) = op { Some(Apart::Exchange(*how)) } else { None }
+        };
+        let segments = shared.part_of(world.rank, world.count).segments(exchange).try_map(
+            |(side, part)| match side {
+                Some(Apart::Exchange(how)) => Ok(Work::Exchange(
+                    how,
+                    part.outputs.iter().map(|(_, own)| part.node(*own).op.operands()[0].0).collect(),
+                )),
+                _ => part.load(engine).map(Box::new).map(Work::Own),
+            },
+        )?;
+        let results = segments.run(stored, |work, operands| match work {
+            Work::Own(executable) => executable.run(&operands),
+            Work::Exchange(how, sources) => {
+                sources.iter().map(|k| exchanged(world, *how, &operands[*k])).collect()
+            }
+        })?;
+        results.iter().enumerate().map(|(k, x)| Ok(x.to(device)?.in_role(&program.origin.role(k)))).collect()
+    }
+}
+
+fn fingerprint(program: &Program) -> u64 {
+    FixedState::default().hash_one(program.to_string())
+}
+
+/// Each rank comes here before any exchange and at its end, so one that has gone another way is found out.
+fn agree(world: &World, plan: u64, operands: u64) -> Result<()> {
+    let what = match [plan, operands].map(|own| world.range(own)) {
+        [[0, most], _] if most > 0 => "one has finished, while another has more to run",
+        [[least, most], _] if least != most => {
+            "they have different plans; each needs the same build, program and options"
+        }
+        [_, [least, most]] if least != most => "they have different operands",
+        _ => return Ok(()),
+    };
+    Err(Error::Argument(format!("the ranks disagree: {what}")))
+}
+
+fn exchanged(world: &World, how: Exchange, x: &Tensor) -> Result<Tensor> {
+    let cast = |x: &Tensor, dtype| {
+        if x.dtype() == dtype { Ok(x.clone()) } else { Engine::Direct.scope(|| x.cast(dtype)) }
+    };
+    // MPI has no floats of 16 bits.
+    let wide = cast(&x.to(Device::CPU)?, if x.dtype().size() == 2 { DType::F32 } else { x.dtype() })?;
+    let mut all = crate::tensor::allocate(wide.ty())?;
+    all.copy_from_slice(wide.bytes()?);
+    world.exchange(how, wide.dtype().real(), &mut all);
+    cast(&Tensor::from_buffer(wide.ty().clone(), all), x.dtype())
+}

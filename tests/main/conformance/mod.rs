@@ -1,0 +1,62 @@
+//! What every device must pass: `TENSORHLO_TEST_DEVICE=gpu cargo test --test main conformance`.
+//!
+//! The default is `xla`, the CPU plugin on a GPU's path through the code. On another device, that plugin is not needed.
+
+mod groups;
+mod residence;
+mod solvers;
+
+use tensorhlo::{Device, Engine};
+
+use crate::support::DEVICE;
+
+fn name() -> String {
+    std::env::var("TENSORHLO_TEST_DEVICE").unwrap_or("xla".into())
+}
+
+fn device() -> Device {
+    name().parse().unwrap()
+}
+
+/// Tests of the other modules, with all their work on the device.
+macro_rules! borrowed {
+    ($($module:ident: $($test:ident)*;)*) => {$(
+        mod $module {$(
+            #[test]
+            fn $test() -> impl std::process::Termination {
+                super::DEVICE.set(Some(super::device()));
+                super::Engine::Device(super::device()).scope(crate::$module::$test)
+            }
+        )*}
+    )*};
+}
+
+borrowed! {
+    notation: scalars functions_agree_with_the_standard_library division_is_division for_chemists
+        water_from_its_orbital_energies;
+    tensors: arithmetic slices_and_concatenation networks_known_at_run_time;
+    macro_forms: expressions views_of_any_stride writing_in_place blocks;
+    pitfalls: diagonals empty_sums_and_lone_scalars a_zero_beta_never_reads_the_target;
+    jit: tuples_vectors_and_scalars_go_in_and_out captured_tensors_and_nested_traces;
+    operators: each_operator_on_a_known_function complex_conventions derivatives_nest_to_any_order
+        a_derivative_taken_once_may_branch_on_values;
+    diagonal: functions_and_sums_stay_diagonal its_tangents_and_gradients_are_diagonal;
+    factorizations: svd truncated_svd eigh eig qr_and_lq polar_and_null_spaces solve_inverse_and_functions
+        bad_matrices_are_errors_that_name_the_operation;
+    factorization_derivatives: pitfalls_26_and_27_at_any_scale;
+    truncation: a_filter_keeps_the_vectors_of_its_values the_kept_sizes_select_the_next_stage;
+    tensorkit: contractions;
+    symmetric: for_bosons_every_network_commutes_with_the_dense_form
+        free_fermions_on_a_ring_feel_their_signs two_spins_have_a_singlet_and_a_triplet;
+    krylov: symmetric_tensors_have_their_own_inner_product;
+}
+
+#[test]
+fn random_programs() {
+    crate::random_programs::agree(60, &[Engine::Device(device())]);
+}
+
+#[test]
+fn random_derivatives() {
+    crate::derivatives::random_expressions(20, &[Engine::Device(device())]);
+}
