@@ -17,8 +17,8 @@ struct Arguments {
     /// The outcome, as a 0 or 1 for each qubit [default: all 0]
     #[arg(long)]
     bits: Option<String>,
-    /// For the intermediates of each device or rank
-    #[arg(long, default_value = "256MiB", value_parser = |text: &str| parse_size::parse_size(text))]
+    /// For the intermediates of each device or rank. The default stays in a processor's cache; give a GPU 1GiB
+    #[arg(long, default_value = "4MiB", value_parser = |text: &str| parse_size::parse_size(text))]
     memory_limit: u64,
     /// Such as gpu, gpu:all or xla:0,1
     #[arg(long, default_value = "cpu")]
@@ -96,7 +96,7 @@ fn amplitude(ranks: &Ranks, gates: &[Gate], bits: &[bool], limit: u64, device: &
         Vec::from_iter(names.iter().zip(&tensors).map(|(name, x)| (name.as_str(), x.ty().clone().into())));
     let mut options = Options::default();
     options.memory_limit = Some(limit);
-    let program = Notation::parse(&factors.join(" * "))?.program(&types, &options)?;
+    let program = ranks.program(&Notation::parse(&factors.join(" * "))?, &types, &options)?;
     let (cost, planning) = (program.cost(), start.elapsed());
     let amplitude = ranks.run(&program, Engine::Device(ranks.device(device)?), &tensors)?[0].item()?;
     if ranks.rank() == 0 {

@@ -5,8 +5,8 @@
 //! pass finds the cuts again, and saves the work that several slices share.
 
 use fastrand::Rng;
-use rayon::prelude::*;
 
+use super::heat::Entry;
 use super::tree::Tree;
 use super::{Network, Order, Work, exact, heuristic, refine};
 
@@ -31,7 +31,7 @@ pub(crate) fn fit(network: &Network, order: &Order, elements: f64, seconds: Opti
     let (width, mut rng) = (elements.max(1.0).log2(), Rng::with_seed(0));
     let mut search = Search { network, rng: rng.fork(), spent: 0 };
     // Slicing the tree as it is tells what the contraction costs, and how many cuts the effort must last for.
-    let rough = search.descend(Sliced::whole(order.clone()), width, 0);
+    let rough = search.descend(Entry::new(order.clone()), width, 0);
     if rough.cuts.is_empty() || network.tensors.len() <= EXACT || rough.cost.is_infinite() {
         return vec![rough.order];
     }
@@ -43,8 +43,8 @@ pub(crate) fn fit(network: &Network, order: &Order, elements: f64, seconds: Opti
 
     // Trees of equal cost may slice very differently, so many are raced, to ever smaller widths.
     let mut entries = heat(network, 1 << heats, &mut rng, |search, index| match index {
-        0 => Sliced::whole(order.clone()),
-        _ => Sliced::whole(search.start(index, share >> heats)),
+        0 => Entry::new(order.clone()),
+        _ => Entry::new(search.start(index, share >> heats)),
     });
     let widest = widest(&Tree::new(network, order));
     for left in (0..heats).rev() {
@@ -56,40 +56,19 @@ pub(crate) fn fit(network: &Network, order: &Order, elements: f64, seconds: Opti
     entries.into_iter().map(|entry| entry.order).collect()
 }
 
-/// Runs `size` tasks, each with its own seed, and sorts their results by cost.
 fn heat(
     network: &Network,
     size: Work,
     rng: &mut Rng,
-    task: impl Fn(&mut Search, usize) -> Sliced + Sync,
-) -> Vec<Sliced> {
-    let searches = Vec::from_iter((0..size).map(|_| Search { network, rng: rng.fork(), spent: 0 }));
-    let mut entries: Vec<Sliced> =
-        searches.into_par_iter().enumerate().map(|(index, mut search)| task(&mut search, index)).collect();
-    entries.sort_by(|a, b| a.cost.total_cmp(&b.cost));
-    entries
+    task: impl Fn(&mut Search, usize) -> Entry + Sync,
+) -> Vec<Entry> {
+    super::heat::heat(size as usize, rng, |index, rng| task(&mut Search { network, rng, spent: 0 }, index))
 }
 
 struct Search<'a> {
     network: &'a Network,
     rng: Rng,
     spent: Work,
-}
-
-#[derive(Clone)]
-struct Sliced {
-    order: Order,
-    /// Each label with the prime that its extent is divided by.
-    cuts: Vec<(usize, usize)>,
-    /// Of all slices together, in bits.
-    cost: f64,
-}
-
-impl Sliced {
-    /// Its cost is not known until it has been through [`Search::descend`].
-    fn whole(order: Order) -> Self {
-        Self { order, cuts: Vec::new(), cost: f64::INFINITY }
-    }
 }
 
 impl Search<'_> {
@@ -102,7 +81,7 @@ impl Search<'_> {
     }
 
     /// Early cuts were chosen for a tree that has changed since, so some are taken back and made anew.
-    fn revise(&mut self, mut best: Sliced, width: f64, budget: Work) -> Sliced {
+    fn revise(&mut self, mut best: Entry, width: f64, budget: Work) -> Entry {
         while self.spent < budget && !best.cuts.is_empty() {
             let mut next = best.clone();
             self.rng.shuffle(&mut next.cuts);
@@ -116,9 +95,9 @@ impl Search<'_> {
     }
 
     /// Slices until no intermediate has more than `width` bits, and spends `step` on refining each time.
-    fn descend(&mut self, mut sliced: Sliced, width: f64, step: Work) -> Sliced {
+    fn descend(&mut self, mut sliced: Entry, width: f64, step: Work) -> Entry {
         let mut network = self.network.clone();
-        sliced.cuts.iter().for_each(|(label, prime)| network.extents[*label] /= prime);
+        sliced.cuts.iter().for_each(|[label, prime]| network.extents[*label] /= prime);
         loop {
             if network.tensors.len() <= EXACT {
                 sliced.order = exact::search(&network);
@@ -131,14 +110,14 @@ impl Search<'_> {
                 sliced.order = tree.order();
             }
             self.spent += tree.work;
-            let slices: f64 = sliced.cuts.iter().map(|(_, prime)| (*prime as f64).log2()).sum();
+            let slices: f64 = sliced.cuts.iter().map(|[_, prime]| (*prime as f64).log2()).sum();
             match self.best_cut(&network, &tree, width) {
                 Some((label, prime)) if slices < MAX_SLICES => {
                     network.extents[label] /= prime;
-                    sliced.cuts.push((label, prime));
+                    sliced.cuts.push([label, prime]);
                 }
-                Some(_) => return Sliced { cost: f64::INFINITY, ..sliced },
-                None => return Sliced { cost: tree.cost() + slices, ..sliced },
+                Some(_) => return Entry { cost: f64::INFINITY, ..sliced },
+                None => return Entry { cost: tree.cost() + slices, ..sliced },
             }
         }
     }

@@ -5,6 +5,7 @@
 use fastrand::Rng;
 use rayon::prelude::*;
 
+use super::heat::Entry;
 use super::simplify::Simplified;
 use super::tree::Tree;
 use super::{Network, Order, Work, greedy, refine, sweep};
@@ -87,12 +88,6 @@ fn round(network: &Network, best: Tree, budget: Work, rng: &mut Rng) -> (Tree, W
     (polished.into_iter().min_by(|a, b| a.cost().total_cmp(&b.cost())).expect("there are two"), spent)
 }
 
-/// An order and its cost in bits.
-struct Entry {
-    order: Order,
-    cost: f64,
-}
-
 /// Each heat anneals all entries and drops the dearer half, so that the work goes to those that promise most.
 fn race(network: &Network, budget: Work, rng: &mut Rng, spent: &mut Work) -> Order {
     let least = LEAST_WORK * network.tensors.len() as Work;
@@ -121,14 +116,11 @@ fn heat(
     spent: &mut Work,
     task: impl Fn(usize, Work, &mut Rng) -> Tree + Sync,
 ) -> Vec<Entry> {
-    let rngs: Vec<Rng> = (0..size).map(|_| rng.fork()).collect();
-    let results = rngs.into_par_iter().enumerate().map(|(index, mut rng)| {
+    let entries = super::heat::heat(size, rng, |index, mut rng| {
         let tree = task(index, budget / size as Work, &mut rng);
-        (Entry { order: tree.order(), cost: tree.cost() }, tree.work)
+        Entry { cost: tree.cost(), work: tree.work, ..Entry::new(tree.order()) }
     });
-    let (mut entries, work): (Vec<Entry>, Vec<Work>) = results.unzip();
-    *spent += work.iter().sum::<Work>();
-    entries.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+    *spent += entries.iter().map(|entry| entry.work).sum::<Work>();
     entries
 }
 

@@ -7,6 +7,7 @@ mod bits;
 mod exact;
 mod fit;
 mod greedy;
+mod heat;
 mod heuristic;
 mod path;
 mod piece;
@@ -19,6 +20,7 @@ mod tests;
 mod tree;
 
 pub(crate) use fit::fit;
+pub(crate) use heat::Team;
 pub(crate) use path::{follow, tensors_in, to_path};
 
 /// Products of up to this many tensors get the cheapest order there is.

@@ -33,7 +33,12 @@ fn ranks_give_what_one_process_does_and_only_the_first_writes() {
         "--split-exponent",
     ];
     let cut = ["run", "U[i,k], S[k,l], V[l,j] := svd(A[i,j]; rtol=0.1)", "A=f64[5,4]"];
-    let cases: [(&[&str], _, _); 6] = [
+    // Large enough for a search that the ranks share, also for its slices.
+    let factors = (0..24).map(|i| format!("T[a{i}, a{}, b{i}, b{}]", (i + 1) % 24, (i + 5) % 24));
+    let source = Vec::from_iter(factors).join("*");
+    let network = ["run", &source, "T=f64[2,2,2,2]", "--memory-limit=8000", "--search-seconds=0.02"];
+    let cases: [(&[&str], _, _); 7] = [
+        (&network, 3, 1e-13),
         (&clique(&[]), 2, 1e-13),
         (&clique(&[]), 3, 1e-13),
         (&clique(&["--device=xla:0,1"]), 2, 1e-13),

@@ -135,7 +135,10 @@ fn execute(job: &Job, ranks: Option<&Ranks>, out: &mut impl Write) -> Result<(),
         let results = progress::show(None, run)?;
         return destination(results.len())?.map_or(Ok(()), |place| place.write(&results, out));
     }
-    let program = notation.program(&types, &options)?;
+    let program = match ranks {
+        Some(ranks) => ranks.program(&notation, &types, &options),
+        None => notation.program(&types, &options),
+    }?;
     match job.command {
         Command::Print => {
             let module = || {

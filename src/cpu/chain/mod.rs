@@ -109,10 +109,11 @@ impl Chain<'_> {
     fn axes(&self, link: &Link, extents: &Dims) -> Vec<Axis> {
         let mut axes = link.call.axes.clone();
         for (buffer, _) in link.buffers().filter(|(_, slot)| self.inner.contains(slot)) {
-            for (axis, whole) in axes.iter_mut().zip(&link.call.axes) {
-                // What lies outside a cut label moves closer.
-                for cut in
-                    self.cuts.iter().filter(|cut| whole.strides[buffer] > link.stride(cut.label, buffer))
+            // What lies outside a cut label moves closer.
+            for cut in &self.cuts {
+                let stride = link.stride(cut.label, buffer);
+                for (axis, _) in
+                    axes.iter_mut().zip(&link.call.axes).filter(|(_, whole)| whole.strides[buffer] > stride)
                 {
                     axis.strides[buffer] = axis.strides[buffer] / cut.extent * cut.block;
                 }

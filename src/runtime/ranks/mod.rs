@@ -7,6 +7,7 @@ mod world;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
 
 use foldhash::quality::FixedState;
 
@@ -14,8 +15,9 @@ use self::world::World;
 use super::arguments::{check_count, check_structures};
 use super::{Engine, Executable};
 use crate::ir::{Apart, Exchange, Mark, Op, Program};
+use crate::order::Team;
 use crate::tensor::{AsOperand, Operand, Tensor};
-use crate::{DType, Device, Error, Result};
+use crate::{DType, Device, Error, Notation, OperandType, Options, Result};
 
 /// By which launchers tell a process how many there are: Open MPI's, MPICH's and Slurm's with PMI-2.
 const SIZES: [&str; 2] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
@@ -27,14 +29,15 @@ const SIZES: [&str; 2] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
 ///
 /// Ranks::job(|ranks| {
 ///     let x = array![3.0, 4.0];
-///     let program = Notation::parse("x[i]*x[i]")?.program(&[("x", x.as_operand()?.ty())], &Options::default())?;
+///     let (notation, types) = (Notation::parse("x[i]*x[i]")?, [("x", x.as_operand()?.ty())]);
+///     let program = ranks.program(&notation, &types, &Options::default())?;
 ///     let results = ranks.run(&program, Engine::Direct, &[&x])?;
 ///     assert_eq!(results[0].item::<f64>()?, 25.0);
 ///     Ok(())
 /// })?;
 /// # Ok::<(), tensorhlo::Error>(())
 /// ```
-pub struct Ranks(Option<World>);
+pub struct Ranks(Option<Rc<World>>);
 
 enum Work {
     Own(Box<Executable>),
@@ -45,7 +48,7 @@ enum Work {
 impl Ranks {
     /// Calls `work` on each rank. Among several, an error or a panic on one is printed there and ends them all.
     pub fn job<R>(work: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
-        let ranks = Self(World::join()?.filter(|world| world.count > 1));
+        let ranks = Self(World::join()?.filter(|world| world.count > 1).map(Rc::new));
         let Some(world) = &ranks.0 else { return work(&ranks) };
         let whole = || work(&ranks).and_then(|result| agree(world, 0, 0).map(|()| result));
         let message = match catch_unwind(AssertUnwindSafe(whole)) {
@@ -74,6 +77,23 @@ impl Ranks {
             Some(world) if text == "gpu" => Device::gpu(world.local_rank % Device::gpu_count()?),
             _ => text.parse(),
         }
+    }
+
+    /// As [`Notation::program`], but the ranks share the search for an order. Each must pass the same arguments.
+    pub fn program(
+        &self,
+        notation: &Notation,
+        operands: &[(&str, OperandType)],
+        options: &Options,
+    ) -> Result<Program> {
+        let Some(world) = self.0.clone() else { return notation.program(operands, options) };
+        let types = crate::types::join(operands.iter().map(|(name, ty)| format!("{name}={ty}")), " ");
+        let mut rest = options.clone();
+        let numbers = fingerprint(format!("{:?}", std::mem::take(&mut rest.numbers)));
+        agree(&world, fingerprint(format!("{} {types} {rest:?}", notation.text())), numbers)?;
+        let (member, size) = (world.rank, world.count);
+        Team { member, size, complete: Box::new(move |lists| completed(&world, lists)) }
+            .scope(|| notation.program(operands, options))
     }
 
     /// Runs `program`, with the slices dealt out among the ranks. It is cut into more of them if that saves time.
@@ -118,8 +138,8 @@ impl Ranks {
     }
 }
 
-fn fingerprint(program: &Program) -> u64 {
-    FixedState::default().hash_one(program.to_string())
+fn fingerprint(text: impl ToString) -> u64 {
+    FixedState::default().hash_one(text.to_string())
 }
 
 /// Each rank comes here before any exchange and at its end, so one that has gone another way is found out.
@@ -133,6 +153,15 @@ fn agree(world: &World, plan: u64, operands: u64) -> Result<()> {
         _ => return Ok(()),
     };
     Err(Error::Argument(format!("the ranks disagree: {what}")))
+}
+
+/// Each list is empty on all ranks but one, so their sum has them all.
+fn completed(world: &World, lists: Vec<Vec<u64>>) -> Vec<Vec<u64>> {
+    let longest = world.range(lists.iter().map(Vec::len).max().unwrap_or(0) as u64)[1] as usize;
+    let padded = |list: Vec<u64>| list.into_iter().chain(std::iter::repeat(0)).take(longest);
+    let mut table = Vec::from_iter(lists.into_iter().flat_map(padded));
+    world.exchange(Exchange::Sum, DType::I64, bytemuck::cast_slice_mut(&mut table));
+    table.chunks(longest).map(Into::into).collect()
 }
 
 fn exchanged(world: &World, how: Exchange, x: &Tensor) -> Result<Tensor> {

@@ -6,6 +6,9 @@ mod groups;
 mod residence;
 mod solvers;
 
+use std::cell::RefCell;
+use std::sync::{RwLock, RwLockReadGuard};
+
 use tensorhlo::{Device, Engine};
 
 use crate::support::DEVICE;
@@ -14,7 +17,14 @@ fn name() -> String {
     std::env::var("TENSORHLO_TEST_DEVICE").unwrap_or("xla".into())
 }
 
+/// One test fills the device's memory, and must have it to itself.
+static MEMORY: RwLock<()> = RwLock::new(());
+thread_local!(static SHARE: RefCell<Option<RwLockReadGuard<'static, ()>>> = const { RefCell::new(None) });
+
 fn device() -> Device {
+    SHARE.with_borrow_mut(|share| {
+        _ = share.get_or_insert_with(|| MEMORY.read().unwrap_or_else(|own| own.into_inner()))
+    });
     name().parse().unwrap()
 }
 
@@ -25,7 +35,9 @@ macro_rules! borrowed {
             #[test]
             fn $test() -> impl std::process::Termination {
                 super::DEVICE.set(Some(super::device()));
-                super::Engine::Device(super::device()).scope(crate::$module::$test)
+                let outcome = super::Engine::Device(super::device()).scope(crate::$module::$test);
+                super::DEVICE.set(None);
+                outcome
             }
         )*}
     )*};

@@ -5,7 +5,7 @@ use tensorhlo::ndarray::{array, s};
 use tensorhlo::symmetry::{Space, Structure, U1};
 use tensorhlo::*;
 
-use super::{device, name};
+use super::{MEMORY, SHARE, device, name};
 use crate::support::*;
 
 fn random(shape: &[usize], seed: u64) -> Tensor {
@@ -104,7 +104,7 @@ fn operands_on_different_devices_are_named() -> Result<()> {
 fn queued_calls_outlive_their_operands_and_their_threads() -> Result<()> {
     let turn = Tensor::from_fn(&[200, 200], |i| f64::from((i[0] + 1) % 200 == i[1]))?.to(device())?;
     let chain = |seed: u64| -> Result<_> {
-        let mut x = random(&[200, 200], seed).to(device())?;
+        let mut x = random(&[200, 200], seed).to(turn.device())?;
         for _ in 0..200 {
             x = tensor!([i, j] := turn[i, k] * x[k, j])?;
         }
@@ -145,6 +145,8 @@ fn the_process_recovers_when_memory_runs_out() -> Result<()> {
         return Ok(());
     }
     let x = filled(DType::F64, &[1 << 13], 2.0).to(device())?;
+    SHARE.take();
+    let _alone = MEMORY.write();
     let large = || tensor!([i, j] := x[i] * x[j]).and_then(|y| y.wait().map(|()| y));
     let mut held = Vec::new();
     let error = (0..1000).find_map(|_| large().map(|y| held.push(y)).err()).expect("500 GiB");
