@@ -54,4 +54,5 @@ pub use types::{DType, Element, Number, OperandType, Type, c64, c128};
 #[doc = include_str!("../docs/derivatives.md")]
 #[doc = include_str!("../docs/factorizations.md")]
 #[doc = include_str!("../docs/symmetry.md")]
+#[doc = include_str!("../docs/devices.md")]
 struct Manual;
