@@ -1,15 +1,16 @@
 //! A program on a device: modules that run there, with a trip to the host for what has no routine there.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use tensorhlo_linalg::{Fault, Routine};
+use tensorhlo_linalg::Routine;
 
 use super::{Engine, Executable, xla};
 use crate::cache::lock;
 use crate::device::Place;
 use crate::ir::{Apart, Op, Program, Segments};
+use crate::tensor::Checks;
 use crate::types::{DType, Type};
-use crate::{Device, Error, Result, Tensor, pjrt};
+use crate::{Device, Result, Tensor, pjrt};
 
 pub(super) struct OnDevice {
     pub device: Device,
@@ -25,7 +26,7 @@ struct Compiled {
     executable: pjrt::Executable,
     results: Vec<Type>,
     /// The factorizations whose faults come after the results.
-    routines: Vec<Routine>,
+    routines: Arc<[Routine]>,
 }
 
 impl OnDevice {
@@ -66,31 +67,25 @@ impl Compiled {
         Ok(Self {
             executable: xla::load(&module, place.backend, &place.members, &returned)?,
             results,
-            routines,
+            routines: routines.into(),
         })
     }
 
-    /// Waits only to learn whether factorizations have failed.
     fn start(&self, operands: &[Tensor], device: Device) -> Result<Vec<Tensor>> {
+        let mut checks = Checks::of(operands)?;
         // Members who began two runs in different orders would wait for each other for ever.
         static GROUPS: Mutex<()> = Mutex::new(());
         let turn = device.place().filter(|place| place.members.len() > 1).map(|_| lock(&GROUPS));
-        let buffers = Vec::from_iter(operands.iter().map(|x| x.buffers().expect("they have been moved")));
+        let buffers =
+            Vec::from_iter(operands.iter().map(|x| &x.resident().expect("they have been moved").buffers[..]));
         let mut results = self.executable.start(&buffers)?;
         drop(turn);
         for buffers in results.split_off(self.results.len()) {
-            let faults = Tensor::from_device(Type::new(DType::I32, &[self.routines.len()]), device, buffers);
-            for (number, routine) in faults.as_slice::<i32>()?.iter().zip(&self.routines) {
-                if let Some(fault) = Fault::ALL.into_iter().find(|fault| *fault as i32 == *number) {
-                    return Err(Error::Execution(fault.message(*routine)));
-                }
-            }
+            let ty = Type::new(DType::I32, &[self.routines.len()]);
+            checks.add(Tensor::from_device(ty, device, buffers, Checks::default()), self.routines.clone());
         }
-        Ok(self
-            .results
-            .iter()
-            .zip(results)
-            .map(|(ty, buffers)| Tensor::from_device(ty.clone(), device, buffers))
-            .collect())
+        let result =
+            |(ty, buffers): (&Type, _)| Tensor::from_device(ty.clone(), device, buffers, checks.clone());
+        Ok(self.results.iter().zip(results).map(result).collect())
     }
 }

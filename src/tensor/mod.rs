@@ -1,5 +1,6 @@
 //! The tensor type, and the ways in and out of it.
 
+mod checks;
 mod diagonal;
 mod display;
 mod operand;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use ndarray::{ArrayD, ArrayViewD};
 
+pub(crate) use checks::Checks;
 pub(crate) use operand::Data;
 pub use operand::{AsOperand, Destination, Operand};
 

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::{AsOperand, Operand, Storage, Tensor, allocate};
+use super::{AsOperand, Checks, Operand, Storage, Tensor, allocate};
 use crate::cpu::Buffer;
 use crate::types::Type;
 use crate::{Device, Error, Result, pjrt};
@@ -10,7 +10,8 @@ use crate::{Device, Error, Result, pjrt};
 pub(crate) struct Resident {
     pub device: Device,
     /// A flat array on each member of the device.
-    buffers: Vec<pjrt::Buffer>,
+    pub buffers: Vec<pjrt::Buffer>,
+    pub(super) checks: Checks,
     /// Made only if someone borrows the elements.
     copy: OnceLock<Buffer>,
 }
@@ -44,15 +45,16 @@ impl Tensor {
                 "a traced function runs on one device, so it cannot move a tensor from {own} to {device}"
             )));
         }
-        let (ty, source) = (stored.ty().clone(), stored.buffers().map(|all| &all[0]).zip(own.place()));
+        let (ty, source) = (stored.ty().clone(), stored.resident().zip(own.place()));
         let moved = match (source, device.place()) {
-            (Some((buffer, from)), Some(to))
+            (Some((source, from)), Some(to))
                 if std::ptr::eq(from.backend, to.backend) && !to.members.contains(&from.members[0]) =>
             {
-                let copies = to.members.iter().map(|member| to.backend.client.copy(buffer, *member));
-                Self::from_device(ty, device, copies.collect::<Result<_>>()?)
+                let copies =
+                    to.members.iter().map(|member| to.backend.client.copy(&source.buffers[0], *member));
+                Self::from_device(ty, device, copies.collect::<Result<_>>()?, source.checks.clone())
             }
-            (Some((buffer, _)), _) => Self::from_buffer(ty.clone(), read(buffer, &ty)?).to(device)?,
+            (Some((source, _)), _) => Self::from_buffer(ty.clone(), source.read(&ty)?).to(device)?,
             (None, _) => Self::sent(&ty, stored.bytes()?, device)?,
         };
         Ok(moved.in_role(self.as_operand()?.signature().2))
@@ -60,13 +62,13 @@ impl Tensor {
 
     /// Waits until its device has computed it, without a copy to the host. If that has failed, so does this.
     pub fn wait(&self) -> Result<()> {
-        self.stored().buffers().unwrap_or_default().iter().try_for_each(pjrt::Buffer::wait)
+        self.stored().resident().map_or(Ok(()), Resident::wait)
     }
 
-    pub(crate) fn from_device(ty: Type, device: Device, buffers: Vec<pjrt::Buffer>) -> Self {
+    pub(crate) fn from_device(ty: Type, device: Device, buffers: Vec<pjrt::Buffer>, checks: Checks) -> Self {
         Self::from_storage(
             ty,
-            Storage::Resident(Box::new(Resident { device, buffers, copy: OnceLock::new() })),
+            Storage::Resident(Box::new(Resident { device, buffers, checks, copy: OnceLock::new() })),
         )
     }
 
@@ -75,14 +77,14 @@ impl Tensor {
         let Some(place) = device.place() else { return Self::from_bytes(ty.clone(), bytes) };
         let flat = Type::new(ty.dtype, &[ty.len()]);
         let buffers = place.members.iter().map(|member| place.backend.client.send(*member, &flat, bytes));
-        Ok(Self::from_device(ty.clone(), device, buffers.collect::<Result<_>>()?))
+        Ok(Self::from_device(ty.clone(), device, buffers.collect::<Result<_>>()?, Checks::default()))
     }
 
-    /// Those of a dense tensor on a device.
-    pub(crate) fn buffers(&self) -> Option<&[pjrt::Buffer]> {
+    /// For a dense tensor on a device.
+    pub(crate) fn resident(&self) -> Option<&Resident> {
         match &self.0.storage {
-            Storage::Resident(resident) => Some(&resident.buffers),
-            Storage::Shared(owner) => owner.buffers(),
+            Storage::Resident(resident) => Some(resident),
+            Storage::Shared(owner) => owner.resident(),
             _ => None,
         }
     }
@@ -93,16 +95,20 @@ impl Resident {
     pub(super) fn bytes(&self, ty: &Type) -> Result<&[u8]> {
         match self.copy.get() {
             Some(copy) => Ok(copy),
-            None => read(&self.buffers[0], ty).map(|copy| &**self.copy.get_or_init(|| copy)),
+            None => self.read(ty).map(|copy| &**self.copy.get_or_init(|| copy)),
         }
     }
-}
 
-fn read(buffer: &pjrt::Buffer, ty: &Type) -> Result<Buffer> {
-    // A failed run is a better explanation than a lack of room for its result.
-    buffer.wait()?;
-    let mut copy = allocate(ty)?;
-    buffer.read(&mut copy).map(|()| copy)
+    fn wait(&self) -> Result<()> {
+        self.checks.settle()?;
+        self.buffers.iter().try_for_each(pjrt::Buffer::wait)
+    }
+
+    fn read(&self, ty: &Type) -> Result<Buffer> {
+        self.wait()?;
+        let mut copy = allocate(ty)?;
+        self.buffers[0].read(&mut copy).map(|()| copy)
+    }
 }
 
 impl Device {

@@ -297,13 +297,13 @@ fn the_values_of_pitfalls_30_and_32() -> Result<()> {
 pub fn bad_matrices_are_errors_that_name_the_operation() {
     type Call = fn(&Tensor) -> Result<()>;
     let calls: [(&str, Call); 10] = [
-        ("svd", |a| linalg::svd(a).map(drop)),
+        ("svd", |a| linalg::svd(a)?.0.wait()),
         ("svd", |a| linalg::svd_trunc(a, &Truncation::tolerance(0.1, 0.0)).map(drop)),
-        ("svd", |a| linalg::polar(a).map(drop)),
-        ("eigh", |a| linalg::eigh_vals(a).map(drop)),
+        ("svd", |a| linalg::polar(a)?.0.wait()),
+        ("eigh", |a| linalg::eigh_vals(a)?.wait()),
         ("eig", |a| linalg::eig(a).map(drop)),
-        ("qr", |a| linalg::qr(a).map(drop)),
-        ("lq", |a| linalg::lq(a).map(drop)),
+        ("qr", |a| linalg::qr(a)?.0.wait()),
+        ("lq", |a| linalg::lq(a)?.0.wait()),
         ("inverse", |a| linalg::inverse(a).map(drop)),
         ("expm", |a| linalg::expm(a).map(drop)),
         ("sqrtm", |a| linalg::sqrtm(a).map(drop)),
@@ -318,13 +318,19 @@ pub fn bad_matrices_are_errors_that_name_the_operation() {
                 "{message}"
             );
         }
-        assert!(fault(linalg::eigh(array![[1.0, 2.0], [3.0, 4.0]])).contains("not Hermitian"));
+        assert!(
+            fault(linalg::eigh(array![[1.0, 2.0], [3.0, 4.0]]).and_then(|all| all.0.wait()))
+                .contains("not Hermitian")
+        );
         assert!(fault(linalg::inverse(array![[1, 2, 3], [4, 5, 6], [7, 8, 9]])).contains("singular"));
         assert!(fault(linalg::inverse(diag(&[1.0, 0.0]))).contains("no finite value"));
         assert!(fault(linalg::sqrtm(array![[0.0, 1.0], [1.0, 0.0]])).contains("negative eigenvalue"));
         assert!(fault(linalg::sqrtm(array![[0.0, 1.0], [0.0, 0.0]])).contains("no principal square root"));
         assert!(fault(linalg::expm(array![[1000.0]])).contains("too large"));
-        assert!(fault(linalg::svd(filled(DType::F64, &[2, 2], f64::MAX))).contains("too large"));
+        assert!(
+            fault(linalg::svd(filled(DType::F64, &[2, 2], f64::MAX)).and_then(|all| all.0.wait()))
+                .contains("too large")
+        );
         Ok(())
     });
 }

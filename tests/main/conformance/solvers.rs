@@ -2,7 +2,7 @@
 
 use tensorhlo::linalg::{self, Truncation};
 use tensorhlo::symmetry::{SU2, Space, Structure, U1};
-use tensorhlo::{DType, Result, Tensor};
+use tensorhlo::{DType, Device, Result, Tensor};
 
 use super::device;
 use crate::support::*;
@@ -68,7 +68,7 @@ fn blocks_of_many_sizes() -> Result<()> {
         agree(&Structure::new([&rows], [&columns])?.random(dtype, 0)?, 1e-11, general);
         let square = Structure::new([&rows], [&rows])?.random(dtype, 1)?;
         agree(&(&square + square.adjoint()?)?, 1e-10, hermitian);
-        assert!(fault(linalg::eigh(square.to(device())?)).contains("not Hermitian"));
+        assert!(fault(linalg::eigh(square.to(device())?)?.0.wait()).contains("not Hermitian"));
     }
     Ok(())
 }
@@ -82,6 +82,20 @@ fn the_gradient_through_a_symmetric_truncation() -> Result<()> {
     };
     let t = Structure::new([&space, &space], [&space])?.random(DType::C128, 0)?;
     agree(&t, 1e-10, |t| Ok(vec![tensorhlo::gradient(loss, t, ())?]));
+    Ok(())
+}
+
+#[test]
+fn a_failure_shows_when_any_later_result_is_read() -> Result<()> {
+    let chain = |first: f64, steps: usize| {
+        let start = real(&[2, 2], &[first, 1.0, 0.0, 1.0]).to(device())?;
+        (0..steps).try_fold(linalg::svd(start)?.0, |x, _| linalg::qr((&x + &x)?).map(|(q, _)| q))
+    };
+    let (spoiled, cause) = (chain(f64::NAN, 3)?, "`svd` or `polar` was given NaN");
+    assert!(fault(spoiled.reshape(&[4])?.sum()?.item::<f64>()).contains(cause));
+    assert!(fault(spoiled.to(Device::CPU)).contains(cause) && spoiled.to_string().contains(cause));
+    assert!(fault(chain(f64::NAN, 100).and_then(|x| x.wait())).contains(cause));
+    assert!((size(chain(2.0, 100)) - 2f64.sqrt()).abs() < 1e-13);
     Ok(())
 }
 
