@@ -10,6 +10,7 @@ Each side reads the same archive in a process of its own, and NumPy's keeps free
 
 import argparse
 import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -75,13 +76,20 @@ def step(blocks: list[Any], t1: Any, t2: Any) -> tuple[float, Any, Any]:
 
 def triples(blocks: list[Any], t1: Any, t2: Any) -> float:
     _, ovoo, _, ovov, ovvv, _, eo, ev = blocks
-    x = e("iabd,kjcd->ijkabc", ovvv, t2) - e("kcjl,ilab->ijkabc", ovoo, t2)
-    x = x + e("ikjacb->ijkabc", x)
-    w = x + e("jkibca->ijkabc", x) + e("kijcab->ijkabc", x)
-    v = w + e("ia,jbkc->ijkabc", t1, ovov) + e("jb,iakc->ijkabc", t1, ovov) + e("kc,iajb->ijkabc", t1, ovov)
-    occupied, virtual = (functools.reduce(np.add.outer, [energies] * 3) for energies in (eo, ev))
-    z = (4 * w + e("ijkbca->ijkabc", w) + e("ijkcab->ijkabc", w)) / np.subtract.outer(occupied, virtual)
-    return float(e("ijkabc,ijkabc->", z, v - e("ijkcba->ijkabc", v))) / 3
+
+    def x(i: int, j: int, k: int, order: str) -> Any:
+        return e(order + "->abc", e("abd,cd->abc", ovvv[i], t2[k, j]) - e("cl,lab->abc", ovoo[k, :, j], t2[i]))
+
+    energy, virtual = 0.0, functools.reduce(np.add.outer, [ev] * 3)
+    for k, j, i in itertools.combinations_with_replacement(range(len(eo)), 3):
+        w = x(i, j, k, "abc") + x(j, k, i, "bca") + x(k, i, j, "cab")
+        w += x(i, k, j, "acb") + x(j, i, k, "bac") + x(k, j, i, "cba")
+        z = 4 * w + e("bca->abc", w) + e("cab->abc", w) - 2 * (e("acb->abc", w) + e("bac->abc", w) + e("cba->abc", w))
+        w += e("a,bc->abc", t1[i], ovov[j, :, k]) + e("b,ac->abc", t1[j], ovov[i, :, k])
+        w += e("c,ab->abc", t1[k], ovov[i, :, j])
+        orders = [6, 3, 1][(i == j) + (j == k)]
+        energy += orders / 3 * float(e("abc,abc->", z, w / (eo[i] + eo[j] + eo[k] - virtual)))
+    return energy
 
 
 def solve(path: str) -> None:

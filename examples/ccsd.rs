@@ -108,19 +108,32 @@ impl Integrals {
         Err(Error::Execution("CCSD has not converged".into()))
     }
 
+    /// One triple of occupied orbitals at a time, so that nothing larger than `[a, b, c]` is stored.
     fn triples(&self, t1: &Tensor, t2: &Tensor) -> Result<f64> {
-        let Self { ovoo, ovov, ovvv, eo, ev, .. } = self;
-        tensor! {
-            x[i, j, k, a, b, c] := ovvv[i, a, b, d] * t2[k, j, c, d] - ovoo[k, c, j, l] * t2[i, l, a, b];
-            y[i, j, k, a, b, c] := x[i, j, k, a, b, c] + x[i, k, j, a, c, b];
-            w[i, j, k, a, b, c] := y[i, j, k, a, b, c] + y[j, k, i, b, c, a] + y[k, i, j, c, a, b];
-            v[i, j, k, a, b, c] := w[i, j, k, a, b, c]
-                + t1[i, a] * ovov[j, b, k, c] + t1[j, b] * ovov[i, a, k, c] + t1[k, c] * ovov[i, a, j, b];
-            z[i, j, k, a, b, c] := (4 * w[i, j, k, a, b, c] + w[i, j, k, b, c, a] + w[i, j, k, c, a, b])
-                / outersum(eo[i] + eo[j] + eo[k] - ev[a] - ev[b] - ev[c]);
-            energy = z[i, j, k, a, b, c] * (v[i, j, k, a, b, c] - v[i, j, k, c, b, a]) / 3
-        }?
-        .item()
+        let (ovoo, ovov, ovvv) =
+            (self.ovoo.view::<f64>()?, self.ovov.view::<f64>()?, self.ovvv.view::<f64>()?);
+        let (t1, t2, eo, ev) = (t1.view::<f64>()?, t2.view::<f64>()?, self.eo.as_slice::<f64>()?, &self.ev);
+        let x = |i: usize, j: usize, k: usize| {
+            tensor!([a, b, c] := ovvv.slice(s![i, .., .., ..])[a, b, d] * t2.slice(s![k, j, .., ..])[c, d]
+                - ovoo.slice(s![k, .., j, ..])[c, l] * t2.slice(s![i, .., .., ..])[l, a, b])
+        };
+        let (t, g) = (|i: usize| t1.slice(s![i, ..]), |i: usize, j: usize| ovov.slice(s![i, .., j, ..]));
+        let mut energy = 0.0;
+        for (i, j, k) in
+            (0..eo.len()).flat_map(|i| (0..=i).flat_map(move |j| (0..=j).map(move |k| (i, j, k))))
+        {
+            let (orders, occupied) =
+                ([6, 3, 1][usize::from(i == j) + usize::from(j == k)], eo[i] + eo[j] + eo[k]);
+            tensor! {
+                w[a, b, c] := x(i, j, k)?[a, b, c] + x(j, k, i)?[b, c, a] + x(k, i, j)?[c, a, b]
+                    + x(i, k, j)?[a, c, b] + x(j, i, k)?[b, a, c] + x(k, j, i)?[c, b, a];
+                z[a, b, c] := (4 * w[a, b, c] + w[b, c, a] + w[c, a, b] - 2 * w[a, c, b] - 2 * w[b, a, c] - 2 * w[c, b, a])
+                    / outersum(occupied - ev[a] - ev[b] - ev[c]);
+                v[a, b, c] := w[a, b, c] + t(i)[a] * g(j, k)[b, c] + t(j)[b] * g(i, k)[a, c] + t(k)[c] * g(i, j)[a, b];
+                energy += orders / 3 * z[a, b, c] * v[a, b, c]
+            }?;
+        }
+        Ok(energy)
     }
 }
 

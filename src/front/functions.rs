@@ -124,8 +124,23 @@ impl<'a> Lowering<'_, 'a> {
     }
 
     pub fn outer_sum(&mut self, terms: &'a [Expr]) -> Result<Scaled<'a>> {
-        let mut terms = terms.iter().map(|term| self.expr(term)).collect::<Result<Vec<_>>>()?;
+        let terms = terms.iter().map(|term| self.expr(term)).collect::<Result<Vec<_>>>()?;
+        self.spread_sum(terms)
+    }
+
+    fn spread_sum(&mut self, mut terms: Vec<Scaled<'a>>) -> Result<Scaled<'a>> {
         let legs: Legs = self.common_legs(&terms)?;
+        // Each term is a pass over the result, so halves with fewer legs are summed first.
+        if terms.len() > 2 {
+            let second = terms.split_off(terms.len() / 2);
+            for half in [std::mem::take(&mut terms), second] {
+                if half.len() > 1 && self.common_legs(&half)?.len() < legs.len() {
+                    terms.push(self.spread_sum(half)?);
+                } else {
+                    terms.extend(half);
+                }
+            }
+        }
         let (labels, shape): (Dims, Dims) = legs.iter().map(|(id, leg)| (*id, leg.extent)).unzip();
         for term in terms.iter_mut().filter(|term| term.legs.len() < legs.len()) {
             // Scalars apply while the term is small, except for a sign, which a sum takes for free.
