@@ -3,6 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 
 use crate::ast::*;
+use crate::limits::{self, MAX_RANK, MAX_TENSORS};
 use crate::{Diagnostic, labels};
 
 type Result<T> = std::result::Result<T, Diagnostic>;
@@ -27,13 +28,20 @@ struct Subscripts {
 impl Einsum {
     /// Parses the string. Its meaning also depends on the shapes; see [`Einsum::program`].
     pub fn parse(text: &str) -> Result<Self> {
+        limits::check_source(text)?;
         let arrow = text.find("->");
         let (mut inputs, mut start) = (Vec::new(), 0);
         for part in text[..arrow.unwrap_or(text.len())].split(',') {
+            if inputs.len() == MAX_TENSORS {
+                return Err(limits::too_many_tensors(start..start));
+            }
             inputs.push(Subscripts::parse(text, start..start + part.len())?);
             start += part.len() + 1;
         }
         let output = arrow.map(|at| Subscripts::parse(text, at + 2..text.len())).transpose()?;
+        if let Some(long) = inputs.iter().chain(&output).find(|own| own.labels.len() > MAX_RANK) {
+            return Err(limits::too_many_labels(long.span.start..long.span.start));
+        }
         let given: IndexSet<&str> = inputs.iter().flat_map(|s| &s.labels).map(|(name, _)| &**name).collect();
         let mut seen = IndexSet::new();
         for (name, span) in output.iter().flat_map(|s| &s.labels).filter(|(name, _)| name != ELLIPSIS) {

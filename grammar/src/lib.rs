@@ -9,10 +9,12 @@ mod diagnostic;
 mod einsum;
 mod factorization;
 mod labels;
+mod limits;
 mod parser;
 
 pub use ast::*;
 pub use diagnostic::Diagnostic;
 pub use einsum::Einsum;
 pub use factorization::{Factorization, Method, Part, Setting, Target};
+pub use limits::{MAX_RANK, MAX_SOURCE};
 pub use parser::{is_constant, normalize, parse};

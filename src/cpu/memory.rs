@@ -131,6 +131,10 @@ pub(super) fn pack(stages: &[Vec<usize>], bytes: &[Option<usize>]) -> (Vec<Optio
     }
     let used = (0..bytes.len()).filter(|buffer| lives[*buffer].0 < stages.len());
     let mut buffers = Vec::from_iter(used.filter_map(|buffer| Some((buffer, bytes[buffer]?))));
+    // Where keeping track of a buffer would take more than the buffer, it shares with none.
+    let apart = Vec::from_iter(
+        buffers.extract_if(.., |(buffer, bytes)| 16 * (lives[*buffer].1 - lives[*buffer].0) > 1024 + *bytes),
+    );
     // Placing the largest first leaves gaps that the small ones fill.
     buffers.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
     let (mut offsets, mut total) = (vec![None; bytes.len()], 0);
@@ -149,6 +153,9 @@ pub(super) fn pack(stages: &[Vec<usize>], bytes: &[Option<usize>]) -> (Vec<Optio
             .chain([&mut begun[first]])
             .for_each(|ranges| ranges.push((offset, offset + size)));
         (offsets[buffer], total) = (Some(offset), total.max(offset + size));
+    }
+    for (buffer, bytes) in apart {
+        (offsets[buffer], total) = (Some(total), total + bytes.next_multiple_of(ALIGNMENT));
     }
     (offsets, total)
 }
@@ -169,7 +176,14 @@ pub(crate) fn physical_memory() -> f64 {
                 .parse()
                 .ok()
         };
-        own.ancestors().filter_map(limit).fold(machine, f64::min)
+        // Those of `ulimit` also count code, stacks and reserves.
+        let of_process = [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|resource| {
+            let mut limits = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+            // SAFETY: `limits` is live, and stays as it is if the call fails.
+            unsafe { libc::getrlimit(resource, &raw mut limits) };
+            0.75 * limits.rlim_cur as f64
+        });
+        own.ancestors().filter_map(limit).chain(of_process).fold(machine, f64::min)
     });
     *BYTES
 }

@@ -11,6 +11,7 @@ mod stages;
 mod statement;
 mod symmetric;
 
+use std::io::Read;
 use std::sync::Arc;
 
 use tensorhlo_grammar::{self as ast, Diagnostic, Einsum, Factorization, Item};
@@ -126,7 +127,8 @@ impl Notation {
     /// Parses the index notation in a file, which errors then name.
     pub fn read(path: impl AsRef<std::path::Path>) -> Result<Self> {
         let path = path.as_ref();
-        let text = std::fs::read_to_string(path).map_err(|cause| Error::File { path: path.into(), cause })?;
+        let read = |file: std::fs::File| std::io::read_to_string(file.take(2 * ast::MAX_SOURCE as u64));
+        let text = std::fs::File::open(path).and_then(read).map_err(crate::files::in_file(path))?;
         Self::new(&text, Some(path.display().to_string()), ast::parse(&text).map(Form::Statements))
     }
 

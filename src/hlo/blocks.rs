@@ -7,6 +7,8 @@ use super::module::{Block, Ssa};
 use crate::ir::{Axis, LHS, OUT, Patch, RHS, Table, offsets};
 use crate::types::{DType, Number, Type, c128};
 
+/// About what making the tables takes, for each element of the operands and the result.
+pub(super) const BYTES_PER_ELEMENT: f64 = 20.0;
 const MOST_CLASSES: usize = 4;
 /// A class of its own must save gathering about this many elements.
 const PER_CLASS: f64 = 16384.0;

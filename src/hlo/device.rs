@@ -6,6 +6,7 @@ use tensorhlo_linalg::Routine;
 
 use super::module::{Block, Module, Ssa};
 use super::portable;
+use crate::Result;
 use crate::ir::{Exchange, Program};
 use crate::types::{DType, Number, Type};
 
@@ -18,7 +19,8 @@ pub(super) struct Placement {
 
 impl Program {
     /// Also returns the factorizations. If there are any, a last result has an `i32` for each: 0, or its fault.
-    pub(crate) fn for_device(&self, replicas: usize) -> (Module, Vec<Routine>) {
+    pub(crate) fn for_device(&self, replicas: usize) -> Result<(Module, Vec<Routine>)> {
+        self.check_tables()?;
         let mut placement = Placement { replicas, faults: Vec::new() };
         let flat = self.operands().map(|(_, ty)| Type::new(ty.dtype, &[ty.len()]));
         let module = Module::new(self, flat, |block, arguments| {
@@ -31,7 +33,7 @@ impl Program {
             results.extend((!faults.is_empty()).then(|| block.joined(&faults)));
             results
         });
-        (module, placement.faults.into_iter().map(|(routine, _)| routine).collect())
+        Ok((module, placement.faults.into_iter().map(|(routine, _)| routine).collect()))
     }
 }
 

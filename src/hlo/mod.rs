@@ -13,8 +13,8 @@ mod portable;
 pub(crate) use factorize::Method;
 pub use module::Module;
 
-use crate::Result;
 use crate::ir::{Op, Program};
+use crate::{Error, Result, error};
 
 /// The flavour of StableHLO to emit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,11 +34,34 @@ impl Program {
     /// Lowers the program. This needs no plugin.
     pub fn stablehlo(&self, target: Target) -> Result<Module> {
         self.check_sizes()?;
+        if target == Target::Portable {
+            self.check_tables()?;
+        }
         let types = self.operands().map(|(_, ty)| ty.clone());
         Ok(Module::new(self, types, |block, arguments| match target {
             Target::Portable => portable::lower(self, block, arguments, None),
             Target::Cpu => calls::lower(&crate::cpu::Plan::new(self, &Default::default()), block, arguments),
         }))
+    }
+
+    /// The tables of a block operation have an entry for each element.
+    fn check_tables(&self) -> Result<()> {
+        let elements = self.nodes.iter().filter(|node| matches!(node.op, Op::Blocks(_))).map(|node| {
+            node.op
+                .operands()
+                .iter()
+                .map(|operand| self.ty(*operand))
+                .chain([&node.ty])
+                .map(|ty| ty.len() as f64)
+                .sum()
+        });
+        match elements.fold(0.0, f64::max) * blocks::BYTES_PER_ELEMENT {
+            needed if needed <= crate::cpu::physical_memory() => Ok(()),
+            needed => Err(Error::Memory(format!(
+                "the tables of these symmetric tensors need {} to make",
+                error::bytes(needed)
+            ))),
+        }
     }
 
     pub(crate) fn check_sizes(&self) -> Result<()> {

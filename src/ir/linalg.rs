@@ -49,6 +49,13 @@ impl Linalg {
         }
     }
 
+    /// About the least that it allocates for itself, in bytes.
+    pub fn workspace(&self, program: &Program) -> f64 {
+        let copies = if self.chooses_basis() && !self.more.is_empty() { 4.0 } else { 1.0 };
+        let largest = self.operands.first().map_or(0.0, |first| program.ty(*first).bytes());
+        if self.blocks.is_some() { largest } else { copies * largest }
+    }
+
     /// True for SVD, `eigh` and QR, which a GPU has a solver for.
     pub fn has_device_routine(&self) -> bool {
         matches!(self.routine, Routine::Decompose { kind: Kind::Svd | Kind::Eigh, .. } | Routine::Qr)

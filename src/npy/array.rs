@@ -28,9 +28,34 @@ pub(super) struct Header {
     column_major: bool,
 }
 
+/// NumPy itself reads no header of over 10,000 bytes.
+const LONGEST_HEADER: u64 = 1 << 16;
+/// The parser's time doubles with each level of brackets.
+const DEEPEST_HEADER: i32 = 8;
+
+/// The bytes up to the data, if they are safe to parse.
+fn text(reader: &mut dyn Read) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    reader.take(12).read_to_end(&mut text)?;
+    let end = match text.strip_prefix(b"\x93NUMPY") {
+        Some(&[1, _, a, b, _, _]) => 10 + u64::from(u16::from_le_bytes([a, b])),
+        Some(&[_, _, a, b, c, d]) => 12 + u64::from(u32::from_le_bytes([a, b, c, d])),
+        _ => return Ok(text),
+    };
+    reader.take(end.clamp(12, LONGEST_HEADER) - 12).read_to_end(&mut text)?;
+    let step = |byte: &u8| i32::from(b"([{".contains(byte)) - i32::from(b")]}".contains(byte));
+    let deepest =
+        text.iter().fold((0, 0), |(depth, most), byte| (0.max(depth + step(byte)), most.max(depth))).1;
+    if end > LONGEST_HEADER || deepest > DEEPEST_HEADER {
+        return Err(io::Error::other("its header is too long or too deeply nested"));
+    }
+    Ok(text)
+}
+
 impl Header {
     pub fn read(reader: &mut dyn Read) -> io::Result<Self> {
-        let header = NpyHeader::from_reader(reader)
+        let header = text(reader)
+            .and_then(|text| NpyHeader::from_reader(&text[..]))
             .map_err(|cause| io::Error::other(format!("not a NumPy array ({cause})")))?;
         let unsupported =
             || io::Error::other(format!("its type {} is not one that tensors hold", header.dtype().descr()));

@@ -9,7 +9,7 @@ use super::arguments::{check_count, check_structures};
 use super::on_device::OnDevice;
 use super::{Engine, xla};
 use crate::cpu::{Buffer, Direct, Memory, Plan};
-use crate::ir::Program;
+use crate::ir::{Node, Op, Program};
 use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::types::{Role, Type, c128};
 use crate::{Device, Error, Module, Result, error, pjrt};
@@ -66,6 +66,8 @@ impl Program {
         let total =
             |types: &mut dyn Iterator<Item = (&str, &Type)>| types.fold(0.0, |sum, (_, ty)| sum + ty.bytes());
         let (operands, results) = (total(&mut self.operands()), total(&mut self.results()));
+        let workspace = |node: &Node| if let Op::Linalg(own) = &node.op { own.workspace(self) } else { 0.0 };
+        let results = results + self.nodes.iter().map(workspace).fold(0.0, f64::max);
         if operands + results <= present {
             let program = self.within(present - operands - results)?;
             return program.check_sizes().map(|()| program);

@@ -57,7 +57,7 @@ impl OnDevice {
 
 impl Compiled {
     fn new(program: &Program, place: &Place) -> Result<Self> {
-        let (module, routines) = program.for_device(place.members.len());
+        let (module, routines) = program.for_device(place.members.len())?;
         let results = Vec::from_iter(program.results().map(|(_, ty)| ty.clone()));
         let mut returned = results.clone();
         if !routines.is_empty() {

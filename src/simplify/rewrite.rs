@@ -9,6 +9,8 @@ use crate::types::{Dims, Number, volume};
 
 /// How far down a product a scalar looks for the smallest tensor, and how often factoring nests.
 const DEPTH: usize = 32;
+/// Longer sums are not taken apart, or each `+=` of a long series would copy all the terms before it.
+const MOST_TERMS: usize = 32;
 
 pub(super) fn run(program: &Program) -> Program {
     let mut pass = Rewrite { builder: Builder::like(program), private: HashSet::new() };
@@ -165,7 +167,11 @@ impl Rewrite {
                 (term.scale.is_none() || only.scale.is_none())
                     && (term.coefficient * only.coefficient).complex().norm().is_normal()
             }
-            _ => term.scale.is_none() && (term.coefficient.is(1) || term.coefficient.is(-1)),
+            _ => {
+                inner.len() < MOST_TERMS
+                    && term.scale.is_none()
+                    && (term.coefficient.is(1) || term.coefficient.is(-1))
+            }
         };
         if !fits {
             return vec![term];

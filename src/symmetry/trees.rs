@@ -10,7 +10,7 @@ use crate::cache::Cache;
 use crate::{Error, Result};
 
 /// No tensor is planned in reasonable time or memory that has more pairs of trees.
-const MOST_PAIRS: f64 = 2e7;
+const MOST_PAIRS: f64 = 4e6;
 
 /// For each leg, the place of a sector in its space.
 pub(crate) type Places = SmallVec<[u32; 8]>;

@@ -13,6 +13,8 @@ pub(crate) use dtype::{Kind, with_element};
 pub use number::Number;
 
 use crate::symmetry::Structure;
+use tensorhlo_grammar::MAX_RANK;
+
 use crate::{Error, Result};
 
 /// One number for each axis.
@@ -67,6 +69,12 @@ impl Type {
 
     /// Refuses a shape whose offsets could overflow. XLA aborts the process on those.
     pub(crate) fn check_size(&self) -> Result<()> {
+        if self.rank() > MAX_RANK {
+            return Err(Error::Argument(format!(
+                "a tensor has {} axes, and the limit is {MAX_RANK}",
+                self.rank()
+            )));
+        }
         let span = volume(self.shape.iter().map(|&n| n.max(1))) * self.dtype.size() as f64;
         if span < (isize::MAX / 4) as f64 {
             return Ok(());

@@ -1,15 +1,18 @@
-//! What is said about text that does not parse.
+//! What is said about text that does not parse, or is past the limits.
 
 use indexmap::IndexSet;
+use pest::Token;
 use pest::error::{ErrorVariant, InputLocation};
+
+use pest::iterators::Pairs;
 
 use super::{Result, Rule};
 use crate::Diagnostic;
+use crate::limits::{self, MAX_NESTING, MAX_RANK, MAX_TENSORS};
 
-/// Every pass recurses over brackets, so their depth is bounded to protect the stack.
-const MAX_NESTING: usize = 64;
-
-pub(super) fn check_nesting(text: &str) -> Result<()> {
+/// Before parsing, which would otherwise be the first to run out of stack.
+pub(super) fn check_text(text: &str) -> Result<()> {
+    limits::check_source(text)?;
     let (mut depth, mut comment, mut quoted) = (0usize, false, false);
     for (at, character) in text.char_indices() {
         match character {
@@ -18,12 +21,37 @@ pub(super) fn check_nesting(text: &str) -> Result<()> {
             '`' => quoted = !quoted,
             _ if quoted => {}
             '#' => comment = true,
-            '(' | '[' | '{' if depth == MAX_NESTING => {
-                let message = format!("brackets are nested more than {MAX_NESTING} deep");
-                return Err(Diagnostic::new(message).at(&(at..at + 1)));
-            }
+            '(' | '[' | '{' if depth == MAX_NESTING => return Err(limits::too_deep(at..at + 1)),
             '(' | '[' | '{' => depth += 1,
             ')' | ']' | '}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Before anything recurses over the tree.
+pub(super) fn check_tree(pairs: Pairs<Rule>) -> Result<()> {
+    let (mut depth, mut tensors, mut labels) = (0, 0, None);
+    for token in pairs.tokens() {
+        let (Token::Start { pos, .. } | Token::End { pos, .. }) = &token;
+        let at = pos.pos()..pos.pos();
+        match token {
+            Token::Start { rule: Rule::sum | Rule::power, .. } if depth > MAX_NESTING => {
+                return Err(limits::too_deep(at));
+            }
+            Token::Start { rule: Rule::sum | Rule::power, .. } => depth += 1,
+            Token::End { rule: Rule::sum | Rule::power, .. } => depth -= 1,
+            Token::Start { rule: Rule::operand, .. } if tensors == MAX_TENSORS => {
+                return Err(limits::too_many_tensors(at));
+            }
+            Token::Start { rule: Rule::operand, .. } => tensors += 1,
+            Token::Start { rule: Rule::indices, .. } => labels = Some(0),
+            Token::End { rule: Rule::indices, .. } => labels = None,
+            Token::Start { rule: Rule::label, .. } if labels == Some(MAX_RANK) => {
+                return Err(limits::too_many_labels(at));
+            }
+            Token::Start { rule: Rule::label, .. } => labels = labels.map(|count| count + 1),
             _ => {}
         }
     }

@@ -42,8 +42,9 @@ struct Settings<'a> {
 
 /// Parses a program and checks its labels.
 pub fn parse(text: &str) -> Result<Program> {
-    errors::check_nesting(text)?;
+    errors::check_text(text)?;
     let pairs = Notation::parse(Rule::program, text).map_err(|error| errors::syntax_error(text, error))?;
+    errors::check_tree(pairs.clone())?;
     let mut program = Program { items: Vec::new(), returns: Vec::new() };
     let mut blocks: Vec<(Span, Settings)> = Vec::new();
     let mut has_returned = false;

@@ -15,6 +15,9 @@ use arguments::{Command, Emit, Job};
 use operands::Operands;
 use tensorhlo::{Device, Engine, Error, Notation, Options, Ranks, Target, Tensor};
 
+/// XLA's time to compile grows with the square of the steps, so for more than these `run` calls the kernels itself.
+const LONG: usize = 500;
+
 /// Why the command stops early.
 enum Failure {
     /// The command line is wrong.
@@ -158,12 +161,16 @@ fn execute(job: &Job, ranks: Option<&Ranks>, out: &mut impl Write) -> Result<(),
         }
         Command::Run => {
             let destination = destination(program.results().len())?;
+            let is_long =
+                job.flags.target.is_none() && device == Device::CPU && program.cost().steps.len() > LONG;
+            let engine = if is_long { Engine::Direct } else { engine };
             let results = match ranks.filter(|ranks| ranks.count() > 1) {
                 Some(ranks) => finished(ranks.run(&program, engine, &operands.load(device)?)?)?,
                 None => {
                     let (executable, operands) = (program.load(engine)?, operands.load(device)?);
                     // Only the CPU target's kernels count their work.
-                    let work = (engine == Engine::Pjrt(Target::Cpu)).then(|| executable.multiply_adds());
+                    let work = matches!(engine, Engine::Direct | Engine::Pjrt(Target::Cpu))
+                        .then(|| executable.multiply_adds());
                     progress::show(work, || finished(executable.run(&operands)?))?
                 }
             };
