@@ -4,8 +4,9 @@
     pip install 'jax[cuda13]' torch cupy-cuda13x opt-einsum
     benches/gpu.py [CASES.jsonl ...]
 
-A line of CASES has `name`, `eq`, `shapes`, `dtype`, and a `path` that all must follow; those cases are also timed
-with their gradients. Building comes on top of the ten minutes. A peer that is not installed leaves a blank.
+Large single contractions must be level with the best peer. Networks and their gradients must be ahead of JAX, and twice
+as fast as PyTorch. CASES take the place of the networks here: each line has `name`, `eq`, `shapes`, `dtype`, and a
+`path` that all must follow. Building comes on top of the ten minutes. The exit code is 0 only if everything holds.
 """
 
 import argparse
@@ -19,7 +20,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,10 @@ ROOT = Path(__file__).parent.parent
 PEERS = ("jax", "torch", "cupy")
 DTYPES = {"f32": "float32", "f64": "float64", "c64": "complex64", "c128": "complex128"}
 # Seconds from the start by which each part ends. What has not run by then is reported as left out.
-SUITE_ENDS, LAUNCHES_END, TIMING_ENDS = 240, 280, 570
+SUITE_ENDS, LAUNCHES_END, TIMING_ENDS = 300, 330, 570
+# The least geometric mean of a peer's time over ours: for single contractions, and for the rest.
+TARGETS = {"jax": (0.95, 1.0), "torch": (0.95, 2.0), "cupy": (0.95, 0.0)}
+MOST_LAUNCHES = 5
 
 
 @dataclass
@@ -49,9 +53,28 @@ def single_contractions(scale: float) -> list[Case]:
     ]
 
 
-def read_cases(file: Path, grad: bool) -> list[Case]:
+def networks(scale: float) -> list[Case]:
+    def case(name: str, eq: str, dtype: str, sizes: dict[str, float]) -> Case:
+        extents = {label: max(int(size), 2) for labels, size in sizes.items() for label in labels}
+        shapes = [[extents[label] for label in term] for term in eq.split("->")[0].split(",")]
+        path = importlib.import_module("opt_einsum").contract_path(eq, *shapes, shapes=True, optimize="dp")[0]
+        return Case(f"{name} {dtype} {shapes[0]}", eq, shapes, dtype, [list(step) for step in path])
+
+    return [
+        made
+        for size, dtype in ((scale / 8, "f64"), (scale / 2, "c128"), (scale, "f64"))
+        for made in (
+            case("dmrg", "lwm,mstn,wxus,xyvt,ryn->luvr", dtype, {"lmnr": 1024 * size, "wxy": 5, "stuv": 2}),
+            case("corner", "ab,bpc,dqa,pqrs->dsrc", dtype, {"abcd": 256 * size, "pqrs": 16}),
+            case("trg", "abi,bcj,cdk,dal->ijkl", dtype, {"abcdijkl": 64 * size}),
+            case("integrals", "pqrs,pi,qj,rk,sl->ijkl", dtype, {"pqrsijkl": 112 * size}),
+        )
+    ]
+
+
+def read_cases(file: Path) -> list[Case]:
     rows = map(json.loads, file.read_text(encoding="utf-8-sig").splitlines())
-    return [Case(r["name"], r["eq"], r["shapes"], r["dtype"], r.get("path", [[0, 1]]), grad) for r in rows]
+    return [Case(r["name"], r["eq"], r["shapes"], r["dtype"], r.get("path", [[0, 1]])) for r in rows]
 
 
 def build(*command: str) -> str:
@@ -166,12 +189,16 @@ def compare(suites: dict[str, list[Case]], cli: str, device: str, deadline: floa
         row = [ours(cli, device, case, deadline), *(theirs(peer, case, device != "xla") for peer in PEERS)]
         rows[name].append(row)
         print(f"{name + ' ' + case.name:<50.50}" + "".join(f"{1e3 * t:>11.4g}" for t in row), flush=True)
+    holds = not any(math.isnan(row[0]) for done in rows.values() for row in done)
     for name, done in rows.items():
         print(f"{name}, {len(done)} of {len(suites[name])} cases, each peer's time over ours:")
         for column, peer in enumerate(PEERS, 1):
-            if ratios := [row[column] / row[0] for row in done if not math.isnan(row[column] + row[0])]:
-                print(f"  {peer:<6} geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
-    return not any(math.isnan(row[0]) for done in rows.values() for row in done)
+            ratios = [row[column] / row[0] for row in done if not math.isnan(row[column] + row[0])]
+            mean, target = statistics.geometric_mean(ratios or [math.nan]), TARGETS[peer][name != "single"]
+            is_met = mean >= target or not target
+            print(f"  {peer:<6} {mean:.2f}, worst {min(ratios, default=math.nan):.2f}{'' if is_met else ', MISSED'}")
+            holds &= is_met
+    return holds
 
 
 def main() -> int:
@@ -184,9 +211,10 @@ def main() -> int:
     cli = arguments.cli or build("build", "--release", "--bin", "code_hlo")
     tests = arguments.tests or build("test", "--no-run", "--test", "main")
     device: str = arguments.device
-    suites = {"single": single_contractions(0.15 if device == "xla" else 1)}
-    for file in arguments.cases:
-        suites |= {file.stem: read_cases(file, False), f"{file.stem} --grad": read_cases(file, True)}
+    scale = 0.15 if device == "xla" else 1
+    suites = {file.stem: read_cases(file) for file in arguments.cases} or {"networks": networks(scale)}
+    suites |= {f"{name} --grad": [replace(case, grad=True) for case in cases] for name, cases in suites.items()}
+    suites["single"] = single_contractions(scale)
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     # This installs the plugin, if need be.
     if subprocess.run([cli, "run", "x", "x=1", "--device", device], stdout=subprocess.DEVNULL, check=False).returncode:
@@ -198,9 +226,9 @@ def main() -> int:
     print("conformance:", report.strip().splitlines()[-1] if report else "FAILED", flush=True)
     few, many = (launches(cli, device, charges, start + LAUNCHES_END) for charges in (4, 13))
     print(f"launches of a permute: {few} for 44 blocks, {many} for 1,469")
-    all_ran = compare(suites, cli, device, start + TIMING_ENDS)
+    is_fast = compare(suites, cli, device, start + TIMING_ENDS)
     print(f"{time.monotonic() - start:.0f} s")
-    return 0 if report and all_ran and few == many and (few or device == "xla") else 1
+    return 0 if report and is_fast and few and few == many and few <= MOST_LAUNCHES else 1
 
 
 if __name__ == "__main__":

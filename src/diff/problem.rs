@@ -2,10 +2,10 @@
 
 use super::batch;
 use crate::ir::{Builder, Factor, Op, Value, Window};
-use crate::tensor::{Operand, Tensor};
+use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::trace::{Closure, Flat, Function, Recording};
 use crate::types::{Dims, Kind, Number, Role, Type, c128, join};
-use crate::{Error, Result};
+use crate::{Engine, Error, Result};
 
 /// What to compute. The results of each are the function's own, and then those named here.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -115,6 +115,10 @@ impl Problem {
 
     /// Runs `operator` once, at the point of the trace.
     pub fn evaluate(&mut self, operator: Operator, seeds: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        if Engine::chosen().is_none() {
+            let operands = Operand::all(seeds.iter().map(AsOperand::as_operand))?;
+            self.recording.device.check(&operands, |_| "a tangent or cotangent".into())?;
+        }
         let inputs = self.seed_inputs(operator);
         inputs.iter().zip(seeds).for_each(|(input, seed)| self.recording.give(*input, seed));
         let results = self.results(operator, &inputs)?;

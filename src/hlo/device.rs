@@ -35,10 +35,19 @@ impl Program {
         });
         Ok((module, placement.faults.into_iter().map(|(routine, _)| routine).collect()))
     }
+
+    /// For a segment of nothing but exchanges. It takes the operand of each result, and overwrites all but scalars.
+    pub(crate) fn for_exchange(&self, exchange: Exchange, replicas: usize) -> Module {
+        let flat = self.results().map(|(_, ty)| Type::new(ty.dtype, &[ty.len()]));
+        let all = |block: &mut Block, arguments: &[Ssa]| {
+            arguments.iter().map(|x| block.exchange(exchange, x, replicas)).collect()
+        };
+        Module::new(self, flat, all).in_place()
+    }
 }
 
 impl Block {
-    pub(super) fn exchange(&mut self, exchange: Exchange, x: &Ssa, replicas: usize) -> Ssa {
+    fn exchange(&mut self, exchange: Exchange, x: &Ssa, replicas: usize) -> Ssa {
         match exchange {
             _ if x.ty.is_empty() => x.clone(),
             Exchange::Sum => self.all_reduce("add", x, replicas),

@@ -15,6 +15,8 @@ pub struct Module {
     arguments: Vec<Ssa>,
     body: Block,
     results: Vec<Ssa>,
+    /// Each argument of several elements gives its memory to the result in the same place.
+    is_in_place: bool,
 }
 
 /// The operations of a function or of a loop's body.
@@ -56,7 +58,11 @@ impl Module {
             arguments.push(table(number, ty));
             operands += &format!("{}table{number}", if operands.is_empty() { "" } else { ", " });
         }
-        Self { heading: format!("({operands}) -> ({names})"), arguments, body, results }
+        Self { heading: format!("({operands}) -> ({names})"), arguments, body, results, is_in_place: false }
+    }
+
+    pub(super) fn in_place(self) -> Self {
+        Self { is_in_place: true, ..self }
     }
 
     pub(crate) fn table_data(&self) -> impl Iterator<Item = (&Type, &[u8])> {
@@ -83,7 +89,16 @@ impl fmt::Display for Module {
         let results = types(&self.results);
         let returned = if self.results.len() == 1 { results.clone() } else { format!("({results})") };
         writeln!(f, "module {{\n  // {}", self.heading)?;
-        writeln!(f, "  func.func @main({}) -> {returned} {{", parameters(&self.arguments))?;
+        let parameter = |(k, x): (usize, &Ssa)| {
+            let alias =
+                (self.is_in_place && x.ty.len() > 1).then(|| format!(" {{tf.aliasing_output = {k} : i32}}"));
+            parameters(std::slice::from_ref(x)) + &alias.unwrap_or_default()
+        };
+        writeln!(
+            f,
+            "  func.func @main({}) -> {returned} {{",
+            join(self.arguments.iter().enumerate().map(parameter), ", ")
+        )?;
         f.write_str(&indent(&indent(&self.body.lines(USUAL))))?;
         writeln!(f, "    return {} : {results}\n  }}\n}}", join(&self.results, ", "))
     }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::device::Placement;
 use super::labelled::Labelled;
 use super::module::{Block, Ssa};
-use crate::ir::{Factor, Function, Mark, Node, Op, Program, Term, Value, Window};
+use crate::ir::{Factor, Function, Node, Op, Program, Term, Value, Window};
 use crate::types::{DType, Dims, Number, Type};
 
 pub(super) fn lower(
@@ -128,10 +128,6 @@ impl Lowering<'_> {
             Op::Concatenate(parts, axis) => {
                 let parts = Vec::from_iter(parts.iter().map(|part| self.in_order(*part)));
                 Labelled::plain(self.block.concatenate(&Vec::from_iter(&parts), *axis))
-            }
-            Op::Marked(Mark::Across(exchange), operands) => {
-                let x = self.get(operands[0]);
-                Labelled { ssa: self.block.exchange(*exchange, &x.ssa, replicas), ..x }
             }
             Op::Marked(_, operands) => {
                 let all = Vec::from_iter(operands.iter().map(|operand| self.get(*operand)));

@@ -1,11 +1,11 @@
-//! Cuts a program where something other than its engine takes over: the host, or an exchange between processes.
+//! Cuts a program where something other than its engine takes over: the host, or an exchange between workers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::{Builder, Exchange, Node, Op, Program, Value};
+use super::{Builder, Exchange, Mark, Node, Op, Program, Value};
 use crate::Result;
 
 /// Who runs a node, if not the engine.
@@ -29,7 +29,18 @@ struct Segment<T> {
     frees: Vec<Value>,
 }
 
+impl Op {
+    pub(crate) fn exchange(&self) -> Option<Apart> {
+        if let Self::Marked(Mark::Across(how), _) = self { Some(Apart::Exchange(*how)) } else { None }
+    }
+}
+
 impl Program {
+    /// For a segment of exchanges, the operand that each result is made of.
+    pub(crate) fn exchanged(&self) -> Vec<usize> {
+        self.outputs.iter().map(|(_, own)| self.node(*own).op.operands()[0].0).collect()
+    }
+
     /// Each node goes as early as it can, which makes the fewest segments. But none passes a loop, since the memory
     /// that slices save would be spent again.
     pub(crate) fn segments(&self, apart: impl Fn(&Op) -> Option<Apart>) -> Segments<(Option<Apart>, Self)> {

@@ -14,14 +14,20 @@ pub(super) fn check_count(needed: usize, operands: &[Operand]) -> Result<()> {
     }
 }
 
-/// The flat arrays of symmetric tensors could have the right length by chance.
+/// For a program that the user has loaded. The flat arrays of symmetric tensors could have the right length by chance.
 #[inline]
-pub(super) fn check_structures<'a>(
+pub(super) fn check_operands<'a>(
     operands: &[Operand],
     wanted: impl Iterator<Item = (&'a str, &'a Type)>,
     roles: &[Role],
 ) -> Result<()> {
     for (k, (operand, (name, ty))) in operands.iter().zip(wanted).enumerate() {
+        if operand.traced().is_some() {
+            return Err(Error::Argument(format!(
+                "operand `{name}` is traced, but a loaded program cannot be compiled or differentiated further; \
+                 `Notation::run` can, and `Options::grad` builds gradients into a program"
+            )));
+        }
         let role = roles.get(k).unwrap_or(&Role::Dense);
         if operand.signature().2.structure() != role.structure() {
             return Err(operand.wrong(name, &role.operand_type(ty.dtype, &role.whole(ty).shape)));

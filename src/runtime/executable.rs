@@ -5,7 +5,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::arguments::{check_count, check_structures};
+use super::arguments::{check_count, check_operands};
 use super::on_device::OnDevice;
 use super::{Engine, xla};
 use crate::cpu::{Buffer, Direct, Memory, Plan};
@@ -86,7 +86,7 @@ impl Executable {
     /// Operands of different Rust types can be passed as `&[&dyn AsOperand]`.
     pub fn run(&self, operands: &[impl AsOperand]) -> Result<Vec<Tensor>> {
         let operands = Operand::all(operands.iter().map(AsOperand::as_operand))?;
-        check_structures(&operands, self.operands.iter().map(|(name, ty)| (&**name, ty)), &self.roles[0])?;
+        check_operands(&operands, self.operands.iter().map(|(name, ty)| (&**name, ty)), &self.roles[0])?;
         let mut results = Vec::with_capacity(self.results.len());
         self.call(&operands, &mut [], |result| results.push(result))?;
         Ok(results)

@@ -10,7 +10,7 @@ use crate::device::Place;
 use crate::ir::{Apart, Op, Program, Segments};
 use crate::tensor::Checks;
 use crate::types::{DType, Type};
-use crate::{Device, Result, Tensor, pjrt};
+use crate::{Device, Module, Result, Tensor, pjrt};
 
 pub(super) struct OnDevice {
     pub device: Device,
@@ -20,6 +20,8 @@ pub(super) struct OnDevice {
 enum Work {
     Host(Executable),
     Device(Compiled),
+    /// With the operand that each result is made of.
+    Exchange(Compiled, Vec<usize>),
 }
 
 struct Compiled {
@@ -35,11 +37,17 @@ impl OnDevice {
         let shared = (place.members.len() > 1).then(|| program.shared_by(place.members.len()));
         let needs_host =
             |op: &Op| op.needs_host() || matches!(op, Op::Linalg(_)) && !place.backend.factorizes();
-        let segments =
-            shared.as_ref().unwrap_or(program).segments(|op| needs_host(op).then_some(Apart::Host));
+        let segments = shared
+            .as_ref()
+            .unwrap_or(program)
+            .segments(|op| needs_host(op).then_some(Apart::Host).or(op.exchange()));
         let segments = segments.try_map(|(side, part)| match side {
-            Some(_) => part.load(Engine::Direct).map(Work::Host),
-            None => Compiled::new(&part, place).map(Work::Device),
+            Some(Apart::Host) => part.load(Engine::Direct).map(Work::Host),
+            Some(Apart::Exchange(how)) => {
+                let module = (part.for_exchange(how, place.members.len()), Vec::new());
+                Ok(Work::Exchange(Compiled::new(&part, module, place)?, part.exchanged()))
+            }
+            None => Compiled::new(&part, part.for_device(place.members.len())?, place).map(Work::Device),
         })?;
         Ok(Self { device, segments })
     }
@@ -50,14 +58,17 @@ impl OnDevice {
         let results = self.segments.run(operands, |work, operands| match work {
             Work::Host(executable) => executable.run(&moved(operands, Device::CPU)?),
             Work::Device(compiled) => compiled.start(&moved(operands, self.device)?, self.device),
+            Work::Exchange(compiled, sources) => compiled.exchange(
+                &moved(sources.iter().map(|k| operands[*k].clone()).collect(), self.device)?,
+                self.device,
+            ),
         })?;
         moved(results, self.device)
     }
 }
 
 impl Compiled {
-    fn new(program: &Program, place: &Place) -> Result<Self> {
-        let (module, routines) = program.for_device(place.members.len())?;
+    fn new(program: &Program, (module, routines): (Module, Vec<Routine>), place: &Place) -> Result<Self> {
         let results = Vec::from_iter(program.results().map(|(_, ty)| ty.clone()));
         let mut returned = results.clone();
         if !routines.is_empty() {
@@ -71,15 +82,21 @@ impl Compiled {
         })
     }
 
+    /// A member waits for ever for one that has failed, or that is in another exchange. So all must have their
+    /// operands first, none allocates, and there is one exchange at a time.
+    fn exchange(&self, operands: &[Tensor], device: Device) -> Result<Vec<Tensor>> {
+        static TURN: Mutex<()> = Mutex::new(());
+        operands.iter().try_for_each(Tensor::wait)?;
+        let _turn = lock(&TURN);
+        let results = self.start(operands, device)?;
+        results.iter().try_for_each(Tensor::wait).map(|()| results)
+    }
+
     fn start(&self, operands: &[Tensor], device: Device) -> Result<Vec<Tensor>> {
         let mut checks = Checks::of(operands)?;
-        // Members who began two runs in different orders would wait for each other for ever.
-        static GROUPS: Mutex<()> = Mutex::new(());
-        let turn = device.place().filter(|place| place.members.len() > 1).map(|_| lock(&GROUPS));
         let buffers =
             Vec::from_iter(operands.iter().map(|x| &x.resident().expect("they have been moved").buffers[..]));
         let mut results = self.executable.start(&buffers)?;
-        drop(turn);
         for buffers in results.split_off(self.results.len()) {
             let ty = Type::new(DType::I32, &[self.routines.len()]);
             checks.add(Tensor::from_device(ty, device, buffers, Checks::default()), self.routines.clone());

@@ -124,7 +124,10 @@ impl Device {
             operand.device() != self && (operand.device() != Self::CPU || !operand.signature().1.is_empty())
         };
         let Some(away) = operands.iter().position(is_away) else { return Ok(()) };
-        let here = operands.iter().position(|operand| operand.device() == self);
+        let here = operands
+            .iter()
+            .position(|operand| operand.device() == self)
+            .filter(|here| name(*here) != name(away));
         Err(Error::Argument(format!(
             "{} is on {self}, but {} is on {}; `to` moves a tensor",
             here.map_or("the function".into(), &name),

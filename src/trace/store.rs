@@ -39,7 +39,8 @@ tuples! {
     (T0 D0 0, T1 D1 1, T2 D2 2, T3 D3 3, T4 D4 4)
 }
 
-/// Writes `results` into tensors, arrays or numbers of the same types and shapes. If one differs, none is written.
+/// Writes `results` into tensors, arrays or numbers of the same types and shapes, where those live. If one
+/// differs, none is written.
 ///
 /// ```
 /// use tensorhlo::{Tensor, ndarray::array, store, tensor, value_and_gradient};
@@ -59,7 +60,11 @@ pub fn store<T: Tree>(results: T, mut destinations: impl Destinations<T>) -> Res
         let [given, room] = [given, room].map(|types| crate::types::join(types, ", "));
         return Err(Error::Argument(format!("results of the types ({given}) cannot be stored in ({room})")));
     }
-    places.into_iter().zip(&leaves).try_for_each(|(place, leaf)| place.set_value(leaf.to_tensor()?))
+    places.into_iter().zip(&leaves).try_for_each(|(place, leaf)| {
+        let device = place.old_value()?.device();
+        let value = leaf.to_tensor()?;
+        place.set_value(if value.traced().is_some() { value } else { value.to(device)? })
+    })
 }
 
 /// A function that writes its first parameter, seen as one that returns it; see [`in_place`].

@@ -59,10 +59,15 @@ fn mistakes() {
     assert_eq!(values(&(&a + b.to(a.device()).unwrap()).unwrap()), [2.0.into()]);
 }
 
-#[cfg(not(feature = "mpi"))]
 #[test]
-fn ranks_need_the_feature() {
-    assert!(
-        refused(code_hlo(&clique(&[])).env("OMPI_COMM_WORLD_SIZE", "2"), 1).contains("the feature `mpi`")
-    );
+fn a_loaded_program_refuses_to_be_differentiated() {
+    let x = real(&[2], &[3.0, 4.0]);
+    let square = program("x[i]*x[i]", &[("x", &x)]).unwrap().load(tensorhlo::Engine::Direct).unwrap();
+    let call = |x: &tensorhlo::Tensor| Ok(square.run(&[x])?.remove(0));
+    assert!(fault(tensorhlo::gradient(call, &x, ())).contains("`Options::grad`"));
+}
+
+#[test]
+fn a_launched_process_that_finds_no_other_refuses_to_run() {
+    assert!(refused(code_hlo(&clique(&[])).env("PMI_SIZE", "2"), 1).contains("one of 2 MPI ranks"));
 }

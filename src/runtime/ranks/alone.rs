@@ -3,7 +3,9 @@
 use std::convert::Infallible;
 
 use crate::ir::Exchange;
-use crate::{DType, Error, Result};
+use crate::{DType, Result};
+
+pub(super) const ALONE: &str = "tensorhlo was built without the feature `mpi`";
 
 pub(super) struct World {
     pub rank: usize,
@@ -14,14 +16,8 @@ pub(super) struct World {
 }
 
 impl World {
-    /// Each of several processes would do all the work, and write the same file.
     pub fn join() -> Result<Option<Self>> {
-        match super::SIZES.iter().find_map(|name| std::env::var(name).ok()).filter(|count| count != "1") {
-            Some(count) => Err(Error::Argument(format!(
-                "this is one of {count} MPI ranks, but tensorhlo was built without the feature `mpi`"
-            ))),
-            None => Ok(None),
-        }
+        Ok(None)
     }
 
     pub fn range(&self, _: u64) -> [u64; 2] {

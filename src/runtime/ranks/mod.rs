@@ -12,15 +12,12 @@ use std::rc::Rc;
 use foldhash::quality::FixedState;
 
 use self::world::World;
-use super::arguments::{check_count, check_structures};
+use super::arguments::{check_count, check_operands};
 use super::{Engine, Executable};
-use crate::ir::{Apart, Exchange, Mark, Op, Program};
+use crate::ir::{Apart, Exchange, Op, Program};
 use crate::order::Team;
 use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::{DType, Device, Error, Notation, OperandType, Options, Result};
-
-/// By which launchers tell a process how many there are: Open MPI's, MPICH's and Slurm's with PMI-2.
-const SIZES: [&str; 2] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
 
 /// The processes that `mpirun` or `srun` has started, or else this one alone. More than one need the feature `mpi`.
 ///
@@ -49,7 +46,15 @@ impl Ranks {
     /// Calls `work` on each rank. Among several, an error or a panic on one is printed there and ends them all.
     pub fn job<R>(work: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
         let ranks = Self(World::join()?.filter(|world| world.count > 1).map(Rc::new));
-        let Some(world) = &ranks.0 else { return work(&ranks) };
+        let Some(world) = &ranks.0 else {
+            // Each of them would do all the work, and write the same file.
+            return match launched() {
+                Some(count @ 2..) => {
+                    Err(Error::Argument(format!("this is one of {count} MPI ranks, but {}", world::ALONE)))
+                }
+                _ => work(&ranks),
+            };
+        };
         let whole = || work(&ranks).and_then(|result| agree(world, 0, 0).map(|()| result));
         let message = match catch_unwind(AssertUnwindSafe(whole)) {
             Ok(Ok(result)) => return Ok(result),
@@ -103,7 +108,7 @@ impl Ranks {
         let Some(world) = &self.0 else { return program.load(engine)?.run(operands) };
         let (device, operands) = (engine.device(), Operand::all(operands.iter().map(AsOperand::as_operand))?);
         check_count(program.inputs.len(), &operands)?;
-        check_structures(&operands, program.operands(), &program.origin.operands)?;
+        check_operands(&operands, program.operands(), &program.origin.operands)?;
         let stored = operands
             .iter()
             .zip(program.operands())
@@ -116,15 +121,9 @@ impl Ranks {
         let own = device.memory() / if device == Device::CPU { world.local_count as f64 } else { 1.0 };
         let shared = program.fitted(device, world.range(own as u64)[0] as f64)?.shared_by(world.count);
         agree(world, fingerprint(&shared), 0)?;
-        let exchange = |op: &Op| {
-            if let Op::Marked(Mark::Across(how), _) = op { Some(Apart::Exchange(*how)) } else { None }
-        };
-        let segments = shared.part_of(world.rank, world.count).segments(exchange).try_map(
+        let segments = shared.part_of(world.rank, world.count).segments(Op::exchange).try_map(
             |(side, part)| match side {
-                Some(Apart::Exchange(how)) => Ok(Work::Exchange(
-                    how,
-                    part.outputs.iter().map(|(_, own)| part.node(*own).op.operands()[0].0).collect(),
-                )),
+                Some(Apart::Exchange(how)) => Ok(Work::Exchange(how, part.exchanged())),
                 _ => part.load(engine).map(Box::new).map(Work::Own),
             },
         )?;
@@ -136,6 +135,13 @@ impl Ranks {
         })?;
         results.iter().enumerate().map(|(k, x)| Ok(x.to(device)?.in_role(&program.origin.role(k)))).collect()
     }
+}
+
+/// How many processes a launcher says that it has started: Open MPI's, MPICH's or Slurm's.
+fn launched() -> Option<usize> {
+    let number = |name| std::env::var(name).ok()?.parse().ok();
+    let by_pmix = || number("PMIX_RANK").map(|_| number("SLURM_STEP_NUM_TASKS").unwrap_or(1));
+    number("OMPI_COMM_WORLD_SIZE").or_else(|| number("PMI_SIZE")).or_else(by_pmix)
 }
 
 fn fingerprint(text: impl ToString) -> u64 {

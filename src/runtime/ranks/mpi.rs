@@ -8,6 +8,8 @@ use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
 use crate::ir::Exchange;
 use crate::{DType, Result};
 
+pub(super) const ALONE: &str = "it finds no other; the launcher must suit the MPI library of the build";
+
 /// The bytes of one message. MPI counts elements in 32 bits.
 const CHUNK: usize = 1 << 26;
 
@@ -26,9 +28,7 @@ pub(super) struct World {
 impl World {
     /// `None` without a launcher, since MPI takes a good part of a second to start alone.
     pub fn join() -> Result<Option<Self>> {
-        let is_launched =
-            super::SIZES.iter().chain(&["PMIX_RANK"]).any(|name| std::env::var_os(name).is_some());
-        if !is_launched {
+        if super::launched().is_none() {
             return Ok(None);
         }
         if mpi::environment::is_finalized() {

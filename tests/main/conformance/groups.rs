@@ -57,3 +57,15 @@ fn a_tensor_on_a_group_is_used_like_any_other() -> Result<()> {
     assert_close(&values(&square(&long.to(group)?)?), &values(&square(&long)?), 1e-13);
     Ok(())
 }
+
+#[test]
+fn many_calls_may_be_made_before_any_is_read() -> Result<()> {
+    let clique =
+        jit(|m: &Tensor| tensor!(sum(a b c d; m[a, b] * m[a, c] * m[a, d] * m[b, c] * m[b, d] * m[c, d])));
+    let (clique, group) = (clique.memory_limit(12_000), groups()[1 % groups().len()]);
+    let x = filled(DType::F64, &[16, 16], 1.0).to(group)?;
+    for sum in (0..600).map(|_| clique.call(&x)).collect::<Result<Vec<_>>>()? {
+        assert_eq!(sum.item::<f64>()?, 65536.0);
+    }
+    Ok(())
+}
