@@ -38,6 +38,8 @@ pub use front::{Notation, Options};
 pub use hlo::{Module, Target};
 pub use ir::{Cost, Program, Step};
 pub use krylov::{Eigenpairs, Krylov};
+#[cfg(feature = "mlir")]
+pub use melior;
 pub use ndarray;
 pub use npy::{NumpyFile, write_npz};
 pub use ops::{Labelled, SliceMut, einsum, ncon, tensoradd, tensorcontract, tensortrace};
@@ -50,6 +52,8 @@ pub use trace::{AsTree, Destinations, Function, InPlace, Jit, Tree, code_hlo, in
 pub use types::{DType, Element, Number, OperandType, Type, c64, c128};
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/start.md")]
+#[doc = include_str!("../docs/coming-from.md")]
 #[doc = include_str!("../docs/rust.md")]
 #[doc = include_str!("../docs/derivatives.md")]
 #[doc = include_str!("../docs/factorizations.md")]

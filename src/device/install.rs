@@ -64,7 +64,9 @@ impl Wheels {
         let home = self.home().ok_or_else(|| failure(&"there is no cache folder, since HOME is not set"))?;
         if self.cached().is_none() {
             let cache = home.parent().expect("it lies in the cache");
-            let lock = lock(cache).map_err(|cause| failure(&format!("{}: {cause}", cache.display())))?;
+            let lock = lock(cache).map_err(|cause| {
+                failure(&format!("{}: {cause}; XDG_CACHE_HOME can name another folder", cache.display()))
+            })?;
             // Another process may have installed it while this one waited.
             if self.cached().is_none() {
                 install(self, cache, &home).map_err(|cause| failure(&cause))?;

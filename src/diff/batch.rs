@@ -34,6 +34,7 @@ struct Batch<'a> {
 
 impl Batch<'_> {
     fn visit(&mut self, value: Value) {
+        self.builder.follow_own(value);
         let Node { op, ty } = self.builder.node(value).clone();
         let operands = op.operands();
         let data = if let Op::Marked(..) = op { &operands[..1] } else { &operands[..] };

@@ -39,6 +39,7 @@ impl<'a> Jvp<'a> {
     pub fn run(mut self, y: &[Value]) -> Result<Vec<Option<Value>>> {
         self.spectra.needed = self.recording.builder.ancestors(y.iter().copied(), |_| false);
         for value in self.spectra.needed.clone() {
+            self.recording.builder.follow_own(value);
             let node = self.recording.builder.node(value).clone();
             let tangent = match self.spectral(value, &node) {
                 Some(tangent) => tangent,

@@ -44,6 +44,7 @@ pub(super) fn run(
     let links: HashMap<Value, &Link> =
         links.iter().filter_map(|link| Some((*link.outputs.first()?, link))).collect();
     for value in values.rev() {
+        pass.builder().follow_own(value);
         let node = pass.builder().node(value).clone();
         if let Some(link) = links.get(&value) {
             pass.link(link)?;

@@ -36,7 +36,7 @@ pub(super) type Legs<'a> = BTreeMap<LabelId, Leg<'a>>;
 pub(super) struct Leg<'a> {
     pub extent: usize,
     owner: &'a str,
-    span: Span,
+    pub span: Span,
 }
 
 impl<'a> Scaled<'a> {

@@ -21,7 +21,7 @@ pub(crate) use self::stages::{Stages, Wanted};
 
 use crate::cache::Cache;
 use crate::diff::{COTANGENT, TANGENT};
-use crate::ir::Program;
+use crate::ir::{Program, Source};
 use crate::linalg::Truncation;
 use crate::types::{DType, Kind, Number, OperandType};
 use crate::{Error, Result};
@@ -39,8 +39,7 @@ use crate::{Error, Result};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Notation {
-    text: String,
-    file: Option<String>,
+    source: Arc<Source>,
     form: Form,
 }
 
@@ -134,7 +133,7 @@ impl Notation {
 
     fn new(text: &str, file: Option<String>, form: Result<Form, Diagnostic>) -> Result<Self> {
         let form = form.map_err(|fault| Error::Notation(fault.render(text, file.as_deref())))?;
-        Ok(Self { text: text.into(), file, form })
+        Ok(Self { source: Source::new(text, file), form })
     }
 
     /// True if the program names this operand. An einsum string names none.
@@ -179,7 +178,7 @@ impl Notation {
     }
 
     pub(crate) fn text(&self) -> &str {
-        &self.text
+        &self.source.text
     }
 
     fn factorizations(&self) -> impl Iterator<Item = &Factorization> {
@@ -208,7 +207,7 @@ impl Notation {
     }
 
     fn error(&self, fault: &Diagnostic) -> Error {
-        Error::Notation(fault.render(&self.text, self.file.as_deref()))
+        Error::Notation(fault.render(self.text(), self.source.file.as_deref()))
     }
 
     /// The program keeps its marks, and can be differentiated, unless it is sliced or has its exponents split.
@@ -239,12 +238,14 @@ impl Notation {
         // A stage is given the seeds too, and leaves them alone.
         let operands: Vec<_> = all.iter().copied().filter(|(name, _)| !is_whole || !is_seed(name)).collect();
         let lowered = match &self.form {
-            Form::Statements(program) => statement::lower(program, &operands, options, outputs, stages),
+            Form::Statements(program) => {
+                statement::lower(&self.source, program, &operands, options, outputs, stages)
+            }
             Form::Einsum(einsum) => {
                 let shapes: Vec<_> = operands.iter().map(|(name, ty)| (*name, ty.shape())).collect();
-                einsum
-                    .program(&shapes)
-                    .and_then(|program| statement::lower(&program, &operands, options, outputs, stages))
+                einsum.program(&shapes).and_then(|program| {
+                    statement::lower(&self.source, &program, &operands, options, outputs, stages)
+                })
             }
         };
         // Slicing comes after differentiation, so that derivatives obey the limit too.

@@ -85,11 +85,19 @@ impl<'a> Lowering<'_, 'a> {
         let dtype = dtypes.into_iter().reduce(DType::promote).expect("a network has tensors");
         let diagonals = Vec::from_iter((0..tensors.len()).filter(|i| self.is_diagonal(&tensors[*i])));
         let order = self.order(&network, &diagonals, legs, dtype)?;
-        let mut partial = Partial::new(&network);
+        let (mut partial, outer) = (Partial::new(&network), self.builder().location.clone());
         for pair in &order {
             let made = partial.contract(*pair);
+            let kept = &partial.labels[made];
+            let summed = Vec::from_iter(
+                partial.labels[pair[0]].iter().copied().filter(|id| kept.binary_search(id).is_err()),
+            );
+            let labels = if summed.is_empty() { kept } else { &summed };
+            self.builder().location =
+                self.scope.source.at(labels.iter().filter_map(|id| Some(legs.get(id)?.span.clone())));
             tensors.push(self.contract(pair.map(|i| tensors[i].clone()), &partial.labels[made]));
         }
+        self.builder().location = outer;
         self.builder().origin.products.push(Arc::new(Product { tensor_names, label_names, network, order }));
         Ok(tensors.swap_remove(tensors.len() - 1))
     }

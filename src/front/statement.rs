@@ -1,5 +1,7 @@
 //! Statements: what names are bound to, in which type a statement computes, and how it writes its target.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use tensorhlo_grammar::{self as ast, Assign, Diagnostic, ExprKind, Item, Literal, Name, Statement};
 
@@ -7,7 +9,7 @@ use super::expression::{Lowering, Scaled};
 use super::stages::Carried;
 use super::symmetric::Arrangement;
 use super::{Options, Outputs, Stages};
-use crate::ir::{Builder, Program, Value};
+use crate::ir::{Builder, Program, Source, Value};
 use crate::order;
 use crate::symmetry::Structure;
 use crate::types::{DType, Dims, Kind, Number, OperandType, Role, Type};
@@ -33,6 +35,7 @@ impl Binding {
 /// The program built so far, and what its names stand for.
 pub(super) struct Scope<'a> {
     pub builder: Builder,
+    pub source: &'a Arc<Source>,
     pub options: &'a Options,
     /// Whether some product has followed [`Options::path`].
     pub path_used: bool,
@@ -47,6 +50,7 @@ pub(super) struct Scope<'a> {
 }
 
 pub(super) fn lower(
+    source: &Arc<Source>,
     program: &ast::Program,
     operands: &[(&str, &OperandType)],
     options: &Options,
@@ -60,8 +64,18 @@ pub(super) fn lower(
     let (builder, carried, names, updates) = Default::default();
     let later = (&program.items[..], results.clone());
     let has_symmetry = operands.iter().any(|(_, operand)| matches!(operand, OperandType::Symmetric(..)));
-    let mut scope =
-        Scope { builder, options, path_used: false, has_symmetry, stages, carried, names, updates, later };
+    let mut scope = Scope {
+        builder,
+        source,
+        options,
+        path_used: false,
+        has_symmetry,
+        stages,
+        carried,
+        names,
+        updates,
+        later,
+    };
     for (name, operand) in operands {
         let ty = match operand {
             OperandType::Number(dtype) => Type::new(number_type(dtype.kind(), operands), &[]),
@@ -92,6 +106,7 @@ pub(super) fn lower(
         match item {
             Item::Statement(statement) => scope.statement(statement)?,
             Item::Factorization(own) => {
+                scope.builder.location = source.at([own.span.clone()]);
                 scope.factorization(own, &stages.truncations[scope.carried.factorizations].outline())?;
                 scope.carried.factorizations += 1;
             }
@@ -156,6 +171,10 @@ impl<'a> Scope<'a> {
 
     fn statement(&mut self, statement: &'a Statement) -> Result<()> {
         let target = &statement.target;
+        self.builder.location = match statement.indices.as_ref().filter(|left| !left.labels.is_empty()) {
+            Some(left) => self.source.at(left.labels.iter().map(|label| label.span.clone())),
+            None => self.source.at([target.span.clone()]),
+        };
         let old = match statement.assign {
             Assign::Define => None,
             Assign::Overwrite => self.names.get(&*target.text).cloned(),

@@ -6,6 +6,8 @@ mod calls;
 mod device;
 mod factorize;
 mod labelled;
+#[cfg(feature = "mlir")]
+mod mlir;
 mod module;
 mod ops;
 mod portable;

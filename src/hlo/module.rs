@@ -4,13 +4,13 @@ use std::fmt;
 
 use indexmap::IndexSet;
 
-use crate::ir::Program;
+use crate::ir::{Location, Program};
 use crate::types::{DType, Number, Type, join};
 
 /// A StableHLO module. `Display` prints it in the usual form.
 #[derive(Clone, Debug)]
 pub struct Module {
-    /// The names of operands and results, for the reader.
+    /// For the reader: the names of operands and results, and what a tool must supply.
     heading: String,
     arguments: Vec<Ssa>,
     body: Block,
@@ -26,6 +26,9 @@ pub(super) struct Block {
     prefix: String,
     /// The number of results of each operation, and its text in the usual and in the generic form.
     operations: IndexSet<(usize, [String; 2])>,
+    locations: Vec<Location>,
+    /// That of the operations to come.
+    pub location: Location,
     /// Data that `main` takes after the operands. Only a function's own block has any.
     tables: IndexSet<(Type, Vec<u8>)>,
 }
@@ -58,7 +61,11 @@ impl Module {
             arguments.push(table(number, ty));
             operands += &format!("{}table{number}", if operands.is_empty() { "" } else { ", " });
         }
-        Self { heading: format!("({operands}) -> ({names})"), arguments, body, results, is_in_place: false }
+        let mut heading = format!("({operands}) -> ({names})");
+        if let targets @ [_, ..] = &body.targets()[..] {
+            heading += &format!("\n  // needs the custom calls {}", targets.join(", "));
+        }
+        Self { heading, arguments, body, results, is_in_place: false }
     }
 
     pub(super) fn in_place(self) -> Self {
@@ -70,10 +77,11 @@ impl Module {
     }
 
     pub(crate) fn has_custom_call(&self) -> bool {
-        self.body.operations.iter().any(|(_, texts)| texts[USUAL].contains("stablehlo.custom_call"))
+        !self.body.targets().is_empty()
     }
 
-    /// The generic form, which MLIR tools read without knowing the StableHLO dialect.
+    /// The generic form, which MLIR tools read without knowing the StableHLO dialect. On the portable target, each
+    /// operation has the location of its labels in the source.
     pub fn generic(&self) -> String {
         let signature = format!("({}) -> ({})", types(&self.arguments), types(&self.results));
         let region = self.body.region(&self.arguments, "func.return", &self.results, GENERIC);
@@ -107,7 +115,9 @@ impl fmt::Display for Module {
 impl Block {
     /// Appends an operation, unless an equal one is there already, and returns its results.
     pub fn push(&mut self, texts: [String; 2], results: &[Type]) -> Vec<Ssa> {
-        let name = format!("%{}{}", self.prefix, self.operations.insert_full((results.len(), texts)).0);
+        let (number, is_new) = self.operations.insert_full((results.len(), texts));
+        self.locations.extend(is_new.then(|| self.location.clone()));
+        let name = format!("%{}{number}", self.prefix);
         let name = |i| if results.len() == 1 { name.clone() } else { format!("{name}#{i}") };
         results
             .iter()
@@ -134,6 +144,12 @@ impl Block {
         [USUAL, GENERIC].map(|form| inner.region(&arguments, "stablehlo.return", &results, form))
     }
 
+    /// Of its custom calls, also within loops.
+    fn targets(&self) -> Vec<&str> {
+        let calls = self.operations.iter().flat_map(|(_, texts)| texts[USUAL].split("custom_call @").skip(1));
+        IndexSet::<_>::from_iter(calls.filter_map(|call| call.split('(').next())).into_iter().collect()
+    }
+
     fn arguments(&self, types: impl Iterator<Item = Type>) -> Vec<Ssa> {
         types
             .enumerate()
@@ -144,7 +160,8 @@ impl Block {
     fn lines(&self, form: usize) -> String {
         let line = |(i, (count, texts)): (usize, &(usize, [String; 2]))| {
             let count = if *count == 1 { String::new() } else { format!(":{count}") };
-            format!("%{}{i}{count} = {}\n", self.prefix, texts[form])
+            let location = if form == GENERIC { location(&self.locations[i]) } else { String::new() };
+            format!("%{}{i}{count} = {}{location}\n", self.prefix, texts[form])
         };
         self.operations.iter().enumerate().map(line).collect()
     }
@@ -171,6 +188,28 @@ impl fmt::Display for Ssa {
 
 fn table(number: usize, ty: &Type) -> Ssa {
     Ssa { name: format!("%table{number}"), ty: ty.clone(), is_mask: false }
+}
+
+fn location(location: &Location) -> String {
+    let word = |(word, file, [line, column]): (&str, Option<&str>, [usize; 2])| {
+        format!("{}({}:{line}:{column})", quoted(word), quoted(file.unwrap_or("<notation>")))
+    };
+    match &Vec::from_iter(location.words().map(word))[..] {
+        [] => String::new(),
+        [only] => format!(" loc({only})"),
+        several => format!(" loc(fused[{}])", several.join(", ")),
+    }
+}
+
+/// A string literal of MLIR.
+fn quoted(text: &str) -> String {
+    let escaped = |c: char| match c {
+        _ if c.is_control() || c == '"' || c == '\\' => {
+            join(c.to_string().bytes().map(|byte| format!("\\{byte:02X}")), "")
+        }
+        _ => c.into(),
+    };
+    format!("\"{}\"", String::from_iter(text.chars().map(escaped)))
 }
 
 fn indent(text: &str) -> String {

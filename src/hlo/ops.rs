@@ -15,7 +15,8 @@ pub(super) type Paired = [Vec<usize>; 2];
 struct Operation<'a> {
     name: &'a str,
     operands: &'a [&'a Ssa],
-    /// As the generic form has them.
+    /// As the generic form has them. They go into its dictionary of attributes: in bytecode, tools that know
+    /// StableHLO could not read them as properties.
     properties: &'a str,
     result: String,
 }
@@ -31,9 +32,9 @@ impl<'a> Operation<'a> {
 
     fn generic(&self, regions: &str) -> String {
         let properties =
-            if self.properties.is_empty() { String::new() } else { format!(" <{{{}}}>", self.properties) };
+            if self.properties.is_empty() { String::new() } else { format!(" {{{}}}", self.properties) };
         format!(
-            "\"stablehlo.{}\"({}){properties}{regions} : {}",
+            "\"stablehlo.{}\"({}){regions}{properties} : {}",
             self.name,
             join(self.operands, ", "),
             self.signature()

@@ -21,11 +21,16 @@ pub(super) fn lower(
         arguments.iter().cloned().map(Labelled::plain).enumerate().map(|(i, x)| (Value(i), x)).collect();
     let mut lowering = Lowering { program, block, placement, values, results: HashMap::default() };
     for (value, node) in program.values().skip(arguments.len()) {
+        lowering.block.location = program.locations[value.0].clone();
         if let Some(result) = lowering.node(value, node) {
             lowering.values.insert(value, result);
         }
     }
-    program.outputs.iter().map(|(_, output)| lowering.in_order(*output)).collect()
+    let result = |(_, output): &(String, Value)| {
+        lowering.block.location = program.locations[output.0].clone();
+        lowering.in_order(*output)
+    };
+    program.outputs.iter().map(result).collect()
 }
 
 struct Lowering<'a> {

@@ -7,12 +7,15 @@ use indexmap::IndexSet;
 use tensorhlo_linalg::Routine;
 
 use super::unravel::Unravel;
-use super::{Factor, Function, Linalg, Mark, Node, Op, Origin, Program, Repeat, Term, Value};
+use super::{Factor, Function, Linalg, Location, Mark, Node, Op, Origin, Program, Repeat, Term, Value};
 use crate::types::{DType, Dims, Number, Type};
 
 #[derive(Default)]
 pub(crate) struct Builder {
     nodes: IndexSet<Node, foldhash::fast::RandomState>,
+    locations: Vec<Location>,
+    /// That of the nodes to come.
+    pub location: Location,
     inputs: Vec<String>,
     pub origin: Origin,
     /// What it takes in by [`Builder::inline`] is going to be differentiated.
@@ -40,7 +43,19 @@ impl Builder {
     }
 
     pub fn push(&mut self, op: Op, ty: Type) -> Value {
-        Value(self.nodes.insert_full(Node { op, ty }).0)
+        let (number, is_new) = self.nodes.insert_full(Node { op, ty });
+        self.locations.extend(is_new.then(|| self.location.clone()));
+        Value(number)
+    }
+
+    /// The nodes to come stand for `value` of `program`.
+    pub fn follow(&mut self, program: &Program, value: Value) {
+        self.location = program.locations[value.0].clone();
+    }
+
+    /// They stand for one of its own values, or for its derivative.
+    pub fn follow_own(&mut self, value: Value) {
+        self.location = self.locations[value.0].clone();
     }
 
     pub fn input(&mut self, name: &str, ty: Type) -> Value {
@@ -139,7 +154,8 @@ impl Builder {
     /// Adds the operations of `program`, and returns its results.
     pub fn inline(&mut self, program: &Program, arguments: &[Value]) -> Vec<Value> {
         let (mut values, mut unravel) = (arguments.to_vec(), Unravel::default());
-        for node in &program.nodes[arguments.len()..] {
+        for (value, node) in program.values().skip(arguments.len()) {
+            self.follow(program, value);
             let mut op = node.op.map_operands(|operand| values[operand.0]);
             if let Op::Linalg(Linalg { routine: Routine::Decompose { lifts, .. }, .. }) = &mut op {
                 *lifts |= self.differentiates;
@@ -240,6 +256,7 @@ impl Builder {
             ty: self.ty(*value).clone(),
         };
         let mut nodes: Vec<Node> = inputs.iter().enumerate().map(input).collect();
+        let mut locations = vec![Location::default(); nodes.len()];
         let needed =
             self.ancestors(outputs.iter().map(|(_, value)| *value), |value| moved.contains_key(&value));
         // Arithmetic on the input scalars goes first, so that a scale is there before the product it scales.
@@ -251,13 +268,14 @@ impl Builder {
                     && (!scalars_only || ty.rank() == 0 && op.operands().iter().all(is_ready))
                 {
                     nodes.push(Node { op: op.map_operands(|operand| moved[&operand]), ty: ty.clone() });
+                    locations.push(self.locations[value.0].clone());
                     moved.insert(value, Value(nodes.len() - 1));
                 }
             }
         }
         outputs.iter_mut().for_each(|(_, value)| *value = moved[value]);
         let inputs = inputs.into_iter().map(|(name, _)| name).collect();
-        let program = Program { nodes, inputs, outputs, origin: self.origin.clone() };
+        let program = Program { nodes, locations, inputs, outputs, origin: self.origin.clone() };
         // The kernels trust shapes, so this holds in release builds too.
         if let Err(fault) = program.verify() {
             panic!("the compiler built a malformed program: {fault}\n{program}");

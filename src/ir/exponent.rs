@@ -55,7 +55,8 @@ struct Pass(Builder);
 impl Pass {
     /// The results of `program`, given its inputs.
     fn run(&mut self, program: &Program, mut values: Vec<Split>) -> Vec<Split> {
-        for node in &program.nodes[values.len()..] {
+        for (value, node) in program.values().skip(values.len()) {
+            self.0.follow(program, value);
             values.push(self.node(node, &values));
         }
         program.outputs.iter().map(|(_, value)| values[value.0]).collect()

@@ -12,6 +12,7 @@ mod exponent;
 mod function;
 mod interpret;
 mod linalg;
+mod location;
 mod loops;
 mod matrix;
 mod notation;
@@ -28,6 +29,7 @@ pub use cost::{Cost, Step};
 pub(crate) use decomposed::{Decomposed, Piece, Truncated};
 pub(crate) use function::Function;
 pub(crate) use linalg::{Linalg, Shapes, run as run_routine, scalar};
+pub(crate) use location::{Location, Source};
 pub(crate) use loops::{Axis, LHS, OUT, RHS, offsets, simplify};
 pub(crate) use matrix::Side;
 pub(crate) use ragged::Matrix;
@@ -48,6 +50,8 @@ use crate::types::{Dims, Number, Role, Type};
 pub struct Program {
     /// Operands come before their users, and input `k` is node `k`.
     pub(crate) nodes: Vec<Node>,
+    /// One for each node.
+    pub(crate) locations: Vec<Location>,
     pub(crate) inputs: Vec<String>,
     pub(crate) outputs: Vec<(String, Value)>,
     pub(crate) origin: Origin,
@@ -410,7 +414,8 @@ impl Program {
     pub(crate) fn rebuilt(&self, mut new: impl FnMut(&mut Builder, Op, &Node) -> Value) -> Self {
         let (mut builder, mut values) =
             (Builder::like(self), Vec::from_iter((0..self.inputs.len()).map(Value)));
-        for node in &self.nodes[values.len()..] {
+        for (value, node) in self.values().skip(values.len()) {
+            builder.follow(self, value);
             values.push(new(&mut builder, node.op.map_operands(|operand| values[operand.0]), node));
         }
         builder.finish_like(self, |value| values[value.0])

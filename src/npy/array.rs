@@ -49,6 +49,14 @@ fn text(reader: &mut dyn Read) -> io::Result<Vec<u8>> {
     if end > LONGEST_HEADER || deepest > DEEPEST_HEADER {
         return Err(io::Error::other("its header is too long or too deeply nested"));
     }
+    // It multiplies the extents unchecked.
+    let words = String::from_utf8_lossy(&text);
+    let shape =
+        words.split_once("shape").and_then(|(_, rest)| rest.split([')', ']']).next()).unwrap_or_default();
+    let extents = shape.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<f64>().ok());
+    if extents.map(|extent| extent.max(1.0)).product::<f64>() > isize::MAX as f64 {
+        return Err(io::Error::other("its shape is too large to address"));
+    }
     Ok(text)
 }
 

@@ -16,6 +16,7 @@ pub(super) fn run(program: &Program) -> Program {
     let mut pass = Rewrite { builder: Builder::like(program), private: HashSet::new() };
     let (uses, mut values) = (program.use_counts(), Vec::from_iter((0..program.inputs.len()).map(Value)));
     for (old, Node { op, ty }) in program.values().skip(program.inputs.len()) {
+        pass.builder.follow(program, old);
         let before = pass.builder.len();
         let new = match op.map_operands(|operand| values[operand.0]) {
             Op::Add(terms) => pass.add(terms, DEPTH),

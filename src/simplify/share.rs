@@ -10,6 +10,7 @@ use crate::types::{Dims, Type};
 pub(super) fn run(program: &Program) -> Program {
     let mut pass = Share { builder: Builder::like(program), values: Vec::new(), known: HashMap::default() };
     for (value, node) in program.values() {
+        pass.builder.follow(program, value);
         let new = if value.0 < program.inputs.len() {
             Factor::plain(value, node.ty.rank())
         } else {
@@ -17,8 +18,14 @@ pub(super) fn run(program: &Program) -> Program {
         };
         pass.values.push(new);
     }
-    let outputs =
-        program.outputs.iter().map(|(name, value)| (name.clone(), pass.materialize(*value))).collect();
+    let outputs = program
+        .outputs
+        .iter()
+        .map(|(name, value)| {
+            pass.builder.follow(program, *value);
+            (name.clone(), pass.materialize(*value))
+        })
+        .collect();
     pass.builder.finish(outputs)
 }
 

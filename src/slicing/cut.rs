@@ -57,6 +57,7 @@ impl Cut {
         let (before, after): (Vec<_>, Vec<_>) = others.partition(|(value, _)| is_before(*value));
         let copy = |builder: &mut Builder, new: &mut [Value], nodes: Vec<(Value, &Node)>| {
             for (value, Node { op, ty }) in nodes {
+                builder.follow(program, value);
                 new[value.0] = builder.push(op.map_operands(|operand| new[operand.0]), ty.clone());
             }
         };
@@ -103,6 +104,7 @@ impl Cut {
         body.builder.input("round", Type::new(DType::I64, &[]));
         let mut inside = HashMap::<Value, Value>::default();
         for (&value, &state) in &self.states {
+            body.builder.follow(program, value);
             let node = program.node(value);
             let cut = if let State::Cut(label) = state { Some(label) } else { None };
             let mut factors = labelled(program, node).unwrap_or_default().into_iter().peekable();

@@ -62,7 +62,7 @@ fn plan() {
     let report: Value = serde_json::from_str(&printed(&chain)).unwrap();
     assert_eq!(
         report,
-        json!({ "path": [[1, 2], [0, 1]], "log10_cost": 3.0, "peak_bytes": 160, "slices": 1 })
+        json!({ "path": [[1, 2], [0, 1]], "log10_cost": 3.0, "peak_bytes": 160, "slices": 1, "host_trips": 0 })
     );
     let forced: Value =
         serde_json::from_str(&printed(&[&chain[..], &["--path", "[(0, 1), (0, 1)]"]].concat())).unwrap();
@@ -152,4 +152,18 @@ fn mistakes_have_their_exit_codes() {
         let message = refused(&mut code_hlo(arguments), code);
         assert!(message.contains(cause), "{arguments:?}: {message}");
     }
+}
+
+#[test]
+fn a_shell_completes_commands_and_options() {
+    let script = printed(&["--completions", "bash"]);
+    let complete = |words: &str| {
+        let call = format!(
+            "{script}\nCOMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))\n_code_hlo code_hlo \"${{COMP_WORDS[-1]}}\" \"${{COMP_WORDS[-2]}}\"; echo ${{COMPREPLY[@]}}"
+        );
+        assert_cmd::Command::new("bash").write_stdin(call).assert().success()
+    };
+    complete("code_hlo pl").stdout("plan\n");
+    complete("code_hlo run --mem").stdout("--memory-limit\n");
+    complete("code_hlo --emit gen").stdout("generic\n");
 }

@@ -94,6 +94,47 @@ fn processes_that_start_together_install_once() {
 }
 
 #[test]
+fn an_install_that_is_killed_leaves_nothing_in_the_way() {
+    let home = tempfile::tempdir().unwrap();
+    let folder = format!("mkdir -p \"$(dirname \"$target/{LIBRARY}\")\"");
+    fake_python(home.path(), &format!("{folder}; echo half > \"$target/{LIBRARY}\"; kill -9 $PPID"));
+    newcomer(home.path(), &RUN).assert().interrupted();
+    fake_python(home.path(), &format!("{folder}; ln -s '{}' \"$target/{LIBRARY}\"", real_plugin()));
+    newcomer(home.path(), &RUN).assert().success().stdout("42\n");
+    assert_eq!(std::fs::read_dir(home.path().join("tensorhlo")).unwrap().count(), 2);
+}
+
+#[test]
+fn a_cache_that_cannot_be_written_matters_only_to_an_install() {
+    // Not even root can write there.
+    let (home, source) = (Path::new("/proc/sys"), format!("s = x\n{}", "s = sqrt(s*s)\n".repeat(40)));
+    let run = || newcomer(home, &["run", &source, "x=3.0"]);
+    run().env("TENSORHLO_PJRT_PLUGIN", real_plugin()).assert().success().stdout("3.0\n").stderr("");
+    assert!(refused(&mut run(), 1).contains("XDG_CACHE_HOME can name another folder"));
+}
+
+#[test]
+fn a_kill_during_a_write_to_the_cache_does_no_harm() {
+    let (home, source) = (tempfile::tempdir().unwrap(), format!("s = x\n{}", "s = sqrt(s*s)\n".repeat(40)));
+    let run = |blocks: &str| {
+        let mut shell = Command::new("sh");
+        // Past this size of a file, the system kills the process.
+        shell.args([
+            "-c",
+            "ulimit -c 0; ulimit -f $0; exec \"$@\"",
+            blocks,
+            env!("CARGO_BIN_EXE_code_hlo"),
+            "run",
+            &source,
+            "x=3.0",
+        ]);
+        shell.env("XDG_CACHE_HOME", home.path()).env("TENSORHLO_PJRT_PLUGIN", real_plugin()).assert()
+    };
+    run("1").interrupted();
+    (0..2).for_each(|_| drop(run("unlimited").success().stdout("3.0\n")));
+}
+
+#[test]
 fn a_large_program_is_reused_from_disk_and_a_damaged_entry_is_rebuilt() {
     let (home, plugin) = (tempfile::tempdir().unwrap(), real_plugin());
     let source = format!("s = x\n{}", "s = sqrt(s*s + 1)\n".repeat(40));

@@ -1,9 +1,10 @@
 //! The command line.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use clap::{Parser, ValueEnum};
+use clap::{CommandFactory, Parser, ValueEnum, ValueHint};
 
 use crate::Failure;
 
@@ -11,7 +12,8 @@ const USAGE: &str = "code_hlo       SOURCE OPERAND...  [--emit FORM]            
        code_hlo run   SOURCE OPERAND...  [-o OUT.npy|OUT.npz]     run it
        code_hlo plan  SOURCE OPERAND...  [--json] [--svg FILE]    show order, cost and memory
        code_hlo bench SOURCE OPERAND...  [--json]                 time it
-       code_hlo devices                                           list the devices";
+       code_hlo devices                                           list the devices
+       code_hlo --completions SHELL                               print a script for a shell";
 
 const FORMS: &str = "\
 SOURCE   'C[i,j] := A[i,k]*B[k,j]'  |  -f program.tensor  |  --einsum=ik,kj->ij
@@ -19,12 +21,19 @@ OPERAND  A=f64[5,5]  |  A=a.npy  |  alpha=2.5  |  data.npz (binds its arrays by 
          With --einsum they come in order and without names. A bare type gets random data.
          The types are f16 bf16 f32 f64 c64 c128 i32 i64.";
 
+const COMMANDS: [(&str, Command); 4] = [
+    ("run", Command::Run),
+    ("plan", Command::Plan),
+    ("bench", Command::Bench),
+    ("devices", Command::Devices),
+];
+
 /// Compiles tensor index notation to StableHLO, and runs it.
 #[derive(Parser)]
 #[command(name = "code_hlo", version, override_usage = USAGE, after_help = FORMS, arg_required_else_help = true)]
 pub struct Flags {
     /// The command, the source and the operands
-    #[arg(hide = true, allow_negative_numbers = true)]
+    #[arg(hide = true, allow_negative_numbers = true, value_hint = ValueHint::FilePath)]
     words: Vec<String>,
     /// Read the program from a file
     #[arg(short, long, value_name = "FILE", conflicts_with = "einsum")]
@@ -74,6 +83,9 @@ pub struct Flags {
     /// Draw each network and its contraction tree
     #[arg(long, value_name = "FILE")]
     pub svg: Option<PathBuf>,
+    /// Print the script that completes this command in a shell
+    #[arg(long, value_name = "SHELL", exclusive = true)]
+    completions: Option<clap_complete::Shell>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -89,6 +101,8 @@ pub enum Command {
 pub enum Emit {
     Stablehlo,
     Generic,
+    /// With the feature `mlir`
+    Bytecode,
     Ir,
     Notation,
 }
@@ -113,14 +127,17 @@ pub struct Job {
 /// The command is a plain word rather than a clap subcommand, so that options may also come before it.
 pub fn parse() -> Result<Job, Failure> {
     let mut flags = Flags::parse();
+    if let Some(shell) = flags.completions {
+        let (mut command, mut script) = (Flags::command(), Vec::new());
+        // As subcommands, the commands are completed too.
+        let options = Vec::from_iter(command.get_arguments().cloned());
+        command = command.subcommands(COMMANDS.map(|(name, _)| clap::Command::new(name).args(&options)));
+        clap_complete::generate(shell, &mut command.disable_help_subcommand(true), "code_hlo", &mut script);
+        std::io::stdout().write_all(&script)?;
+        std::process::exit(0);
+    }
     let mut words = std::mem::take(&mut flags.words).into_iter().peekable();
-    let named = [
-        ("run", Command::Run),
-        ("plan", Command::Plan),
-        ("bench", Command::Bench),
-        ("devices", Command::Devices),
-    ];
-    let command = named
+    let command = COMMANDS
         .into_iter()
         .find(|(name, _)| words.next_if_eq(name).is_some())
         .map_or(Command::Print, |(_, c)| c);

@@ -151,6 +151,14 @@ fn execute(job: &Job, ranks: Option<&Ranks>, out: &mut impl Write) -> Result<(),
             match job.flags.emit.unwrap_or(Emit::Stablehlo) {
                 Emit::Stablehlo => write!(out, "{}", module()?)?,
                 Emit::Generic => write!(out, "{}", module()?.generic())?,
+                #[cfg(feature = "mlir")]
+                Emit::Bytecode => out.write_all(&module()?.bytecode()?)?,
+                #[cfg(not(feature = "mlir"))]
+                Emit::Bytecode => {
+                    return Err(Failure::Usage(
+                        "--emit bytecode needs a build with the feature `mlir`".into(),
+                    ));
+                }
                 Emit::Ir => write!(out, "{program}")?,
                 Emit::Notation => write!(out, "{}", program.notation()?)?,
             }
