@@ -18,6 +18,8 @@ mod npy;
 mod ops;
 mod order;
 mod pjrt;
+mod ranks;
+mod role;
 mod runtime;
 mod simplify;
 mod slicing;
@@ -25,6 +27,7 @@ mod sparse;
 pub mod symmetry;
 mod tensor;
 mod trace;
+mod truncation;
 mod types;
 
 pub use cpu::multiply_adds_done;
@@ -34,6 +37,8 @@ pub use diff::{
     prepare_same_point, pullback, pushforward, stop_gradient, value_and_gradient, with_pullback,
 };
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use front::Site;
 pub use front::{Notation, Options};
 pub use hlo::{Module, Target};
 pub use ir::{Cost, Program, Step};
@@ -42,14 +47,14 @@ pub use krylov::{Eigenpairs, Krylov};
 pub use melior;
 pub use ndarray;
 pub use npy::{NumpyFile, write_npz};
-pub use ops::{Labelled, SliceMut, einsum, ncon, tensoradd, tensorcontract, tensortrace};
-#[doc(hidden)]
-pub use runtime::Site;
-pub use runtime::{Engine, Executable, Ranks};
-pub use tensor::{AsOperand, Destination, Operand, Tensor};
+pub use ops::{SliceMut, einsum, ncon, tensoradd, tensorcontract, tensortrace};
+pub use ranks::Ranks;
+pub use role::OperandType;
+pub use runtime::{Engine, Executable};
+pub use tensor::{AsOperand, Destination, Labelled, Operand, Tensor};
 pub use tensorhlo_macros::tensor;
 pub use trace::{AsTree, Destinations, Function, InPlace, Jit, Tree, code_hlo, in_place, jit, store};
-pub use types::{DType, Element, Number, OperandType, Type, c64, c128};
+pub use types::{DType, Element, Number, Type, c64, c128};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/start.md")]

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::ir::{Mark, Op, Shared, Value};
+use crate::role::Role;
 use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::trace::{AsTree, Flat, Function, Parts, Recording, Trace, Tree};
-use crate::types::Role;
 use crate::{Error, Result};
 
 /// `x`, with a derivative of zero.

@@ -11,7 +11,6 @@ mod marks;
 mod operators;
 mod prepared;
 mod problem;
-mod program;
 mod recompute;
 mod transpose;
 
@@ -20,24 +19,29 @@ pub use operators::{
     Constant, Context, gradient, hessian, hvp, jacobian, pullback, pushforward, value_and_gradient,
 };
 pub use prepared::{Prepared, SamePoint, prepare, prepare_same_point};
-pub(crate) use program::{COTANGENT, TANGENT};
 
 use self::jvp::Jvp;
 use crate::Result;
 use crate::ir::Value;
+use crate::role::Role;
 use crate::trace::Recording;
-use crate::types::{Number, Role};
+use crate::types::Number;
 
 impl Recording {
     /// The tangents of `y`, given those of `x`.
-    fn push_forward(&mut self, x: &[Value], tangents: &[Value], y: &[Value]) -> Result<Vec<Value>> {
+    pub(crate) fn push_forward(
+        &mut self,
+        x: &[Value],
+        tangents: &[Value],
+        y: &[Value],
+    ) -> Result<Vec<Value>> {
         let results = Jvp::new(self, x, tangents, None).run(y)?;
         let tangents = self.or_zeros(results, y);
         self.checked(x, y, tangents)
     }
 
     /// The cotangents of `x`, given those of `y`.
-    fn pull_back(&mut self, x: &[Value], y: &[Value], cotangents: &[Value]) -> Result<Vec<Value>> {
+    pub(crate) fn pull_back(&mut self, x: &[Value], y: &[Value], cotangents: &[Value]) -> Result<Vec<Value>> {
         let (unknowns, mut links) = (self.unknowns_like(x), Vec::new());
         let tangents = Jvp::new(self, x, &unknowns, Some(&mut links)).run(y)?;
         let seeds: Vec<_> = tangents
@@ -51,7 +55,7 @@ impl Recording {
 
     /// What `pull` gives for `cotangents`, where those of `y` and of `x` are in the inner products of these roles. For a
     /// symmetric tensor, that counts each block with its sector's dimension.
-    fn in_roles(
+    pub(crate) fn in_roles(
         &mut self,
         [x, y]: [&[Role]; 2],
         cotangents: &[Value],

@@ -2,9 +2,10 @@
 
 use super::batch;
 use crate::ir::{Builder, Factor, Op, Value, Window};
+use crate::role::Role;
 use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::trace::{Closure, Flat, Function, Recording};
-use crate::types::{Dims, Kind, Number, Role, Type, c128, join};
+use crate::types::{Dims, Kind, Number, Type, c128, join};
 use crate::{Engine, Error, Result};
 
 /// What to compute. The results of each are the function's own, and then those named here.

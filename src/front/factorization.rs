@@ -6,9 +6,10 @@ use tensorhlo_linalg::Routine;
 use super::factors::Sectors;
 use super::statement::{Binding, Result, Scope};
 use crate::ir::{Builder, Factor, Function, Matrix, Value};
-use crate::linalg::Outline;
+use crate::role::Role;
 use crate::symmetry::{Sector, Trivial};
-use crate::types::{DType, Dims, Number, Role, Type, join};
+use crate::truncation::Outline;
+use crate::types::{DType, Dims, Number, Type, join};
 
 impl<'a> Scope<'a> {
     /// Defines the targets, unless the values are needed first.

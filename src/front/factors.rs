@@ -7,8 +7,8 @@ use tensorhlo_linalg::{Kind as Family, Order, Routine, Setting};
 
 use super::statement::{Result, Scope};
 use crate::ir::{Builder, Matrix, Piece, Side, Truncated};
-use crate::linalg::Outline;
 use crate::symmetry::{Sector, Symmetry};
+use crate::truncation::Outline;
 use crate::types::{Kind, Number, Type};
 
 /// A result, before it has the labels of its target. `None` if the program must first run up to here.

@@ -1,5 +1,6 @@
 //! From source text and operand types to the IR.
 
+mod derivatives;
 mod diagonal;
 mod expression;
 mod factorization;
@@ -7,6 +8,8 @@ mod factors;
 mod functions;
 mod product;
 mod settings;
+mod site;
+mod staged;
 mod stages;
 mod statement;
 mod symmetric;
@@ -19,11 +22,14 @@ use tensorhlo_grammar::{self as ast, Diagnostic, Einsum, Factorization, Item};
 pub(crate) use self::settings::Known;
 pub(crate) use self::stages::{Stages, Wanted};
 
+use self::derivatives::{COTANGENT, TANGENT};
+pub use self::site::Site;
+pub(crate) use self::staged::Staged;
 use crate::cache::Cache;
-use crate::diff::{COTANGENT, TANGENT};
 use crate::ir::{Program, Source};
-use crate::linalg::Truncation;
-use crate::types::{DType, Kind, Number, OperandType};
+use crate::role::OperandType;
+use crate::truncation::Truncation;
+use crate::types::{DType, Kind, Number};
 use crate::{Error, Result};
 
 /// A parsed program. It becomes a [`Program`] once the types of its operands are known.

@@ -3,8 +3,9 @@
 use tensorhlo_grammar::{Diagnostic, ExprKind, Factorization, Literal, Method, Setting};
 
 use super::statement::Result;
-use crate::linalg::Truncation;
-use crate::types::{Number, OperandType};
+use crate::role::OperandType;
+use crate::truncation::Truncation;
+use crate::types::Number;
 
 /// What is known of the operands before the program runs.
 pub(crate) trait Known {

@@ -9,8 +9,8 @@ use tensorhlo_grammar::{Diagnostic, Factorization};
 
 use super::statement::{Result, Scope};
 use crate::ir::{Cut, Op, Value};
-use crate::linalg::Truncation;
 use crate::symmetry::Sector;
+use crate::truncation::Truncation;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Stages<'a> {

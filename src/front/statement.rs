@@ -11,8 +11,9 @@ use super::symmetric::Arrangement;
 use super::{Options, Outputs, Stages};
 use crate::ir::{Builder, Program, Source, Value};
 use crate::order;
+use crate::role::{OperandType, Role};
 use crate::symmetry::Structure;
-use crate::types::{DType, Dims, Kind, Number, OperandType, Role, Type};
+use crate::types::{DType, Dims, Kind, Number, Type};
 
 pub(super) type Result<T> = std::result::Result<T, Diagnostic>;
 

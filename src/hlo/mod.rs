@@ -6,6 +6,7 @@ mod calls;
 mod device;
 mod factorize;
 mod labelled;
+mod literal;
 #[cfg(feature = "mlir")]
 mod mlir;
 mod module;

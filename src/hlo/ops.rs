@@ -1,9 +1,8 @@
 //! The StableHLO operations that the lowerings use: their result types and how they are spelled.
 
-use std::fmt::Display;
-
 use tensorhlo_linalg::Routine;
 
+use super::literal::{array, literal};
 use super::module::{Block, Ssa, mask_type, tensor_type, types};
 use crate::ir::Shapes;
 use crate::types::{DType, Dims, Number, Type, join};
@@ -384,31 +383,5 @@ impl Block {
             ("shapes", shapes.iter().flatten().flatten().map(|extent| *extent as i64).collect())
         }));
         self.custom_call(&target, &Vec::from_iter(&operands), &config, false, &types[operands.len()..])
-    }
-}
-
-fn array(values: impl IntoIterator<Item = impl Display>) -> String {
-    let values = join(values, ", ");
-    if values.is_empty() { "array<i64>".into() } else { format!("array<i64: {values}>") }
-}
-
-fn literal(number: Number, dtype: DType) -> String {
-    match dtype.round(number) {
-        Number::Integer(n) => n.to_string(),
-        Number::Real(x) => float(x, dtype),
-        Number::Complex(z) => format!("({}, {})", float(z.re, dtype.real()), float(z.im, dtype.real())),
-    }
-}
-
-/// MLIR wants a decimal point in every float, and has no word for infinity or NaN.
-fn float(x: f64, dtype: DType) -> String {
-    let text = Number::Real(x).show(dtype, None);
-    match dtype {
-        _ if text.contains('.') => text,
-        _ if x.is_finite() => text.replace('e', ".0e"),
-        DType::F64 => format!("{:#018X}", x.to_bits()),
-        DType::F32 => format!("{:#010X}", (x as f32).to_bits()),
-        DType::F16 => format!("{:#06X}", half::f16::from_f64(x).to_bits()),
-        _ => format!("{:#06X}", half::bf16::from_f64(x).to_bits()),
     }
 }

@@ -3,7 +3,8 @@
 use std::f64::consts::LN_10;
 
 use super::{Builder, Exchange, Factor, Function, Mark, Node, Op, Program, Repeat, Scale, Term, Value};
-use crate::types::{DType, Kind, Number, Role, Type};
+use crate::role::Role;
+use crate::types::{DType, Kind, Number, Type};
 
 /// The exponent of 0. It is finite, so that differences of exponents are never NaN.
 const OF_ZERO: f64 = -1e200;

@@ -4,8 +4,9 @@
 //! depend on nothing but their length.
 
 use super::small::Small;
+use crate::role::Role;
 use crate::tensor::AsOperand;
-use crate::types::{Kind, Number, Role, c128};
+use crate::types::{Kind, Number, c128};
 use crate::{Error, Result, Tensor, tensor};
 
 /// The user's map, on flat vectors.

@@ -3,9 +3,9 @@
 use std::ops::{Add, Div, Mul, Neg, Range, Sub};
 
 use super::{apply, program};
-use crate::runtime::Key;
 use crate::symmetry::Braiding;
 use crate::tensor::{AsOperand, Operand, Tensor};
+use crate::trace::Key;
 use crate::types::{c128, join};
 use crate::{Error, Notation, Result};
 

@@ -3,11 +3,12 @@
 use super::shape::operation;
 use super::{apply, program};
 use crate::ir::{Builder, Factor, Value};
-use crate::runtime::{Callable, Key};
+use crate::role::Role;
 use crate::sparse::{Linked, Sparse, Stored};
 use crate::symmetry::{Braiding, Move, Space, Structure};
 use crate::tensor::{AsOperand, Operand, Tensor};
-use crate::types::{DType, Dims, Role, join};
+use crate::trace::{Callable, Key};
+use crate::types::{DType, Dims, join};
 use crate::{Error, Notation, Result};
 
 /// Applies the operation that `build` makes of what its operands store.

@@ -5,14 +5,14 @@ mod legs;
 mod networks;
 mod shape;
 
-pub use networks::{Labelled, einsum, ncon, tensoradd, tensorcontract, tensortrace};
+pub use networks::{einsum, ncon, tensoradd, tensorcontract, tensortrace};
 pub use shape::SliceMut;
 
 use crate::front::{Outputs, Stages};
 use crate::ir::Program;
-use crate::runtime::{Callable, Key};
+use crate::role::OperandType;
 use crate::tensor::{Operand, Tensor};
-use crate::types::OperandType;
+use crate::trace::{Callable, Key};
 use crate::{Notation, Options, Result};
 
 /// The one result of the program for `key`, which `build` makes if it is new.

@@ -1,32 +1,12 @@
 //! Contractions whose labels are known only at run time.
 
-use smallvec::SmallVec;
-
 use super::{apply, program};
-use crate::runtime::{Callable, Key};
-use crate::tensor::{AsOperand, Destination, Operand, Tensor};
+use crate::tensor::{AsOperand, Destination, Labelled, Operand, Tensor};
+use crate::trace::{Callable, Key};
 use crate::types::join;
 use crate::{Error, Notation, Result};
 
-/// An operand with an integer label on each axis. [`AsOperand::at`] makes one.
-#[derive(Clone)]
-pub struct Labelled<'a> {
-    operand: &'a dyn AsOperand,
-    labels: SmallVec<[i32; 8]>,
-    conj: bool,
-}
-
-impl<'a> Labelled<'a> {
-    pub(crate) fn new(operand: &'a dyn AsOperand, labels: &[i32]) -> Self {
-        Self { operand, labels: labels.into(), conj: false }
-    }
-
-    /// The complex conjugate. Nothing is computed.
-    #[must_use]
-    pub fn conj(self) -> Self {
-        Self { conj: !self.conj, ..self }
-    }
-
+impl Labelled<'_> {
     fn text(&self, name: &str) -> String {
         let indexed = format!("{name}[{}]", join(&self.labels, ","));
         if self.conj { format!("conj({indexed})") } else { indexed }

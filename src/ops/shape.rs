@@ -5,10 +5,11 @@ use std::sync::Arc;
 use ndarray::SliceInfoElem;
 
 use crate::ir::{Builder, Op, Value, Window};
-use crate::runtime::{Callable, Key};
+use crate::role::Role;
 use crate::tensor::{AsOperand, Destination, Operand, Tensor};
-use crate::types::{DType, Dims, Kind, Role, Type, volume};
-use crate::{Device, Error, Result};
+use crate::trace::{Callable, Key};
+use crate::types::{DType, Dims, Kind, Type, volume};
+use crate::{Device, Error, Result, tensor};
 
 /// A slice of a tensor, as the target of `=`, `+=` or `-=`; see [`Tensor::slice_mut`].
 pub struct SliceMut<'a> {
@@ -75,6 +76,35 @@ impl Tensor {
         ty.check_size()?;
         let needs_program = self.traced().is_some() || self.is_diagonal() && self.device() != Device::CPU;
         if needs_program { self.recorded_reshape(shape) } else { Ok(self.shared_as(ty)) }
+    }
+
+    /// The diagonal of a square matrix, as a vector. For a symmetric tensor, it must be diagonal, and each multiplet
+    /// has one value.
+    pub fn diagonal(&self) -> Result<Self> {
+        let matrix = self;
+        if self.is_diagonal() { Ok(self.stored().clone()) } else { tensor!([i] := matrix[i, i]) }
+    }
+
+    /// The same tensor, with all its elements stored.
+    pub fn to_dense(&self) -> Result<Self> {
+        match self.structure() {
+            Some(structure) => self.embedded(structure),
+            None if self.is_diagonal() => self.recorded_reshape(self.shape()),
+            None => Ok(self.clone()),
+        }
+    }
+
+    /// What a tensor in `role` would store of these elements.
+    pub(crate) fn stored_as(&self, role: &Role) -> Result<Self> {
+        match role {
+            _ if self.structure() != role.structure() => {
+                let wanted = role.structure().map_or("a dense tensor".into(), ToString::to_string);
+                Err(Error::Argument(format!("{:?} is given where {wanted} is needed", self.as_operand()?)))
+            }
+            Role::Symmetric(_) => Ok(self.stored().clone()),
+            Role::Diagonal => self.diagonal(),
+            _ => self.to_dense(),
+        }
     }
 
     /// As a program, whose result is dense.

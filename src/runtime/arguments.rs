@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use crate::role::Role;
 use crate::tensor::{Data, Operand, Tensor};
-use crate::types::{Role, Type, c128};
+use crate::types::{Type, c128};
 use crate::{Device, Error, Result};
 
 #[inline]
-pub(super) fn check_count(needed: usize, operands: &[Operand]) -> Result<()> {
+pub(crate) fn check_count(needed: usize, operands: &[Operand]) -> Result<()> {
     match operands.len() {
         given if given == needed => Ok(()),
         given => Err(Error::Argument(format!("the program takes {needed} operands, but got {given}"))),
@@ -16,7 +17,7 @@ pub(super) fn check_count(needed: usize, operands: &[Operand]) -> Result<()> {
 
 /// For a program that the user has loaded. The flat arrays of symmetric tensors could have the right length by chance.
 #[inline]
-pub(super) fn check_operands<'a>(
+pub(crate) fn check_operands<'a>(
     operands: &[Operand],
     wanted: impl Iterator<Item = (&'a str, &'a Type)>,
     roles: &[Role],
@@ -39,7 +40,7 @@ pub(super) fn check_operands<'a>(
 impl Operand<'_> {
     /// Its data on the host, for the parameter `name` of type `ty`. A plain number is converted into `cell`.
     #[inline(always)]
-    pub(super) fn bytes_as<'a>(
+    pub(crate) fn bytes_as<'a>(
         &'a self,
         name: &str,
         ty: &Type,
@@ -63,7 +64,7 @@ impl Operand<'_> {
     }
 
     /// The same, as a dense tensor on `device`.
-    pub(super) fn stored_on(&self, device: Device, name: &str, ty: &Type) -> Result<Tensor> {
+    pub(crate) fn stored_on(&self, device: Device, name: &str, ty: &Type) -> Result<Tensor> {
         match self.tensor().map(Tensor::stored) {
             Some(stored) if stored.ty() == ty && stored.traced().is_none() => stored.to(device),
             _ => Tensor::sent(ty, self.bytes_as(name, ty, false, &mut c128::default())?, device),

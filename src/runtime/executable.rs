@@ -10,8 +10,9 @@ use super::on_device::OnDevice;
 use super::{Engine, xla};
 use crate::cpu::{Buffer, Direct, Memory, Plan};
 use crate::ir::{Node, Op, Program};
+use crate::role::Role;
 use crate::tensor::{AsOperand, Operand, Tensor};
-use crate::types::{Role, Type, c128};
+use crate::types::{Type, c128};
 use crate::{Device, Error, Module, Result, error, pjrt};
 
 /// A program on an engine. It can run any number of times, and from several threads at once.
@@ -21,7 +22,7 @@ pub struct Executable {
     /// Of the operands, and of the results.
     roles: [Vec<Role>; 2],
     multiply_adds: f64,
-    pub(super) memory: Memory,
+    pub(crate) memory: Memory,
     code: Code,
 }
 
@@ -41,7 +42,7 @@ impl Program {
     }
 
     /// Only [`Engine::Direct`] can take `memory` other than the default, and only the last results can be donated.
-    pub(super) fn load_with(&self, engine: Engine, memory: Memory) -> Result<Executable> {
+    pub(crate) fn load_with(&self, engine: Engine, memory: Memory) -> Result<Executable> {
         // The system may promise memory that it does not have, and then kill the process for using it.
         let program = self.fitted(engine.device(), engine.device().memory())?;
         let multiply_adds = program.total_multiply_adds();
@@ -62,7 +63,7 @@ impl Program {
     }
 
     /// In slices, if it would not fit beside its operands and results into the `present` bytes of `device`.
-    pub(super) fn fitted(&self, device: Device, present: f64) -> Result<Cow<'_, Self>> {
+    pub(crate) fn fitted(&self, device: Device, present: f64) -> Result<Cow<'_, Self>> {
         let total =
             |types: &mut dyn Iterator<Item = (&str, &Type)>| types.fold(0.0, |sum, (_, ty)| sum + ty.bytes());
         let (operands, results) = (total(&mut self.operands()), total(&mut self.results()));
@@ -99,7 +100,7 @@ impl Executable {
 
     /// Hands each result to `take`, except those that overwrite `donated`.
     #[inline]
-    pub(super) fn call(
+    pub(crate) fn call(
         &self,
         operands: &[Operand],
         donated: &mut [&mut [u8]],

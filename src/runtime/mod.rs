@@ -1,23 +1,16 @@
 //! Running programs: engines, executables and their cache.
 
 mod arguments;
-mod cache;
 mod disk;
 mod executable;
 mod on_device;
-mod ranks;
-mod site;
-mod staged;
 mod xla;
 
 use std::cell::Cell;
 
-pub(crate) use cache::{Callable, Key};
+pub(crate) use arguments::{check_count, check_operands};
 pub use executable::Executable;
 pub(crate) use executable::Results;
-pub use ranks::Ranks;
-pub use site::Site;
-pub(crate) use staged::Staged;
 
 use crate::hlo::Target;
 use crate::{Device, Operand};
@@ -79,17 +72,17 @@ impl Engine {
         Self::chosen().or_else(|| Device::of_first(operands).map(Self::Device)).unwrap_or_default()
     }
 
-    fn plain(self) -> Self {
+    pub(crate) fn plain(self) -> Self {
         if self == Self::Device(Device::CPU) { Self::Direct } else { self }
     }
 
-    fn device(self) -> Device {
+    pub(crate) fn device(self) -> Device {
         if let Self::Device(device) = self { device } else { Device::CPU }
     }
 
     /// Tells it from all others.
     #[inline]
-    fn word(self) -> usize {
+    pub(crate) fn word(self) -> usize {
         Self::ALL.iter().position(|engine| *engine == self).unwrap_or_else(|| self.device().word())
     }
 }

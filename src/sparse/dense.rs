@@ -24,7 +24,7 @@ impl Stored {
         let table = embedding(&Layout::new(structure.clone(), false))?.transposed(LHS, true);
         let overlaps = builder.blocks(table, &[(dense, false)], &[structure.parameters()]);
         Ok(Self::new(
-            builder.weighted(overlaps, &crate::types::Role::Symmetric(structure.clone()), -1.0),
+            builder.weighted(overlaps, &crate::role::Role::Symmetric(structure.clone()), -1.0),
             structure,
         ))
     }

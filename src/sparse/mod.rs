@@ -17,8 +17,9 @@ pub(crate) use self::order::search;
 use self::product::Product;
 use crate::Result;
 use crate::ir::{Axis, Builder, Factor, LHS, Matrix, OUT, Table, Value};
+use crate::role::Role;
 use crate::symmetry::{Move, Pair, Space, Structure, Transformer};
-use crate::types::{DType, Dims, Kind, Number, Role, Type, c128};
+use crate::types::{DType, Dims, Kind, Number, Type, c128};
 
 /// Rows of a leg that is thinner than this are not worth keeping side by side.
 const THICK: usize = 4;

@@ -4,9 +4,10 @@ use std::sync::OnceLock;
 
 use super::symmetric::Symmetric;
 use super::{Storage, Tensor, allocate};
+use crate::role::Role;
 use crate::tensor::AsOperand;
-use crate::types::{Role, Type};
-use crate::{Error, Result, tensor};
+use crate::types::Type;
+use crate::{Error, Result};
 
 pub(crate) struct Diagonal {
     pub vector: Tensor,
@@ -43,22 +44,6 @@ impl Tensor {
             || self.structure().is_some_and(|own| own.is_diagonal())
     }
 
-    /// The diagonal of a square matrix, as a vector. For a symmetric tensor, it must be diagonal, and each multiplet
-    /// has one value.
-    pub fn diagonal(&self) -> Result<Self> {
-        let matrix = self;
-        if self.is_diagonal() { Ok(self.stored().clone()) } else { tensor!([i] := matrix[i, i]) }
-    }
-
-    /// The same tensor, with all its elements stored.
-    pub fn to_dense(&self) -> Result<Self> {
-        match self.structure() {
-            Some(structure) => self.embedded(structure),
-            None if self.is_diagonal() => self.recorded_reshape(self.shape()),
-            None => Ok(self.clone()),
-        }
-    }
-
     /// What a program is given: the diagonal, the blocks, or else this tensor.
     #[inline]
     pub(crate) fn stored(&self) -> &Self {
@@ -85,19 +70,6 @@ impl Tensor {
                 _ => Storage::Symmetric(Box::new(Symmetric { flat: self, role: role.clone() })),
             },
         )
-    }
-
-    /// What a tensor in `role` would store of these elements.
-    pub(crate) fn stored_as(&self, role: &Role) -> Result<Self> {
-        match role {
-            _ if self.structure() != role.structure() => {
-                let wanted = role.structure().map_or("a dense tensor".into(), ToString::to_string);
-                Err(Error::Argument(format!("{:?} is given where {wanted} is needed", self.as_operand()?)))
-            }
-            Role::Symmetric(_) => Ok(self.stored().clone()),
-            Role::Diagonal => self.diagonal(),
-            _ => self.to_dense(),
-        }
     }
 }
 

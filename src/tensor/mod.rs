@@ -1,23 +1,28 @@
 //! The tensor type, and the ways in and out of it.
 
 mod checks;
+mod destination;
 mod diagonal;
 mod display;
+mod labelled;
 mod operand;
 mod permuted;
 mod resident;
 mod symmetric;
+mod traced;
 
 use std::sync::Arc;
 
 use ndarray::{ArrayD, ArrayViewD};
 
 pub(crate) use checks::Checks;
+pub use destination::Destination;
+pub use labelled::Labelled;
 pub(crate) use operand::Data;
-pub use operand::{AsOperand, Destination, Operand};
+pub use operand::{AsOperand, Operand};
+pub(crate) use traced::{Traced, Tracer};
 
 use crate::cpu::Buffer;
-use crate::trace::Traced;
 use crate::types::{DType, Element, Kind, Number, Type, c128, with_element};
 use crate::{Device, Error, Result, pjrt};
 

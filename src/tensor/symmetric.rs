@@ -3,9 +3,10 @@
 use ndarray::s;
 
 use super::{Storage, Tensor};
+use crate::role::Role;
 use crate::symmetry::{Sector, Space, Structure};
 use crate::tensor::AsOperand;
-use crate::types::{DType, Number, Role, Type};
+use crate::types::{DType, Number, Type};
 use crate::{Error, Result};
 
 pub(crate) struct Symmetric {

@@ -4,11 +4,10 @@ use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::{AsTree, Closure, Flat, InPlace, Parts, Recording, Trace, Tree};
+use super::{AsTree, Closure, Flat, InPlace, Key, Parts, Recording, Trace, Tree};
 use crate::cache::Cache;
 use crate::ir::Value;
-use crate::runtime::Key;
-use crate::types::Role;
+use crate::role::Role;
 use crate::{Module, Program, Result, Target};
 
 /// A function of up to eight references to [`Tree`]s or slices of them, which returns a `Result` of a tree.

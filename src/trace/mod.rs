@@ -3,14 +3,17 @@
 //! Traces nest. An operation is recorded in the innermost trace that one of its operands belongs to, and to
 //! that trace a tensor of an outer one is a captured value like any other.
 
+mod callable;
 mod jit;
 mod recording;
 mod store;
 mod tree;
 
+use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+pub(crate) use callable::{Callable, Key};
 pub use jit::{Function, Jit, code_hlo, jit};
 pub(crate) use recording::{Closure, Recording};
 pub use store::{Destinations, InPlace, in_place, store};
@@ -19,9 +22,9 @@ pub(crate) use tree::{Flat, Parts};
 
 use crate::cache::lock;
 use crate::ir::Value;
-use crate::runtime::{Callable, Results};
-use crate::tensor::{Operand, Storage, Tensor};
-use crate::types::Role;
+use crate::role::Role;
+use crate::runtime::Results;
+use crate::tensor::{Operand, Storage, Tensor, Traced, Tracer};
 use crate::{Device, Error, Result};
 
 pub(crate) struct Trace {
@@ -29,18 +32,6 @@ pub(crate) struct Trace {
     number: u64,
     /// `None` once the function has returned.
     recording: Mutex<Option<Recording>>,
-}
-
-/// A stand-in for a tensor.
-pub(crate) struct Traced {
-    trace: Arc<Trace>,
-    value: Value,
-    /// It stands for a plain number.
-    pub is_number: bool,
-    pub device: Device,
-    data: OnceLock<Tensor>,
-    /// Tells the recording that the function still holds this value.
-    _held: Arc<()>,
 }
 
 impl Trace {
@@ -55,12 +46,10 @@ impl Trace {
     }
 
     #[inline]
-    pub fn innermost<'a>(operands: &'a [Operand]) -> Option<&'a Arc<Self>> {
-        operands
-            .iter()
-            .filter_map(Operand::traced)
-            .map(|traced| &traced.trace)
-            .max_by_key(|trace| trace.number)
+    pub fn innermost(operands: &[Operand]) -> Option<Arc<Self>> {
+        let traces = operands.iter().filter_map(Operand::traced).map(|traced| &traced.trace);
+        let latest: Arc<dyn Any + Send + Sync> = traces.max_by_key(|trace| trace.number())?.clone();
+        latest.downcast().ok()
     }
 
     pub fn edit<R>(&self, edit: impl FnOnce(&mut Recording) -> Result<R>) -> Result<R> {
@@ -95,7 +84,7 @@ impl Trace {
     /// What `operand` stores, in this trace.
     pub fn value(self: &Arc<Self>, operand: &Operand) -> Result<Value> {
         match operand.traced() {
-            Some(traced) if Arc::ptr_eq(&traced.trace, self) => Ok(traced.value),
+            Some(traced) if traced.trace.number() == self.number => Ok(traced.value),
             _ => self.edit(|recording| Ok(recording.capture(operand.to_tensor()?.stored().clone()))),
         }
     }
@@ -123,13 +112,12 @@ impl Trace {
     }
 }
 
-impl Traced {
-    /// Runs what has been recorded, if the data that it starts from is known.
-    pub fn data(&self) -> Result<&Tensor> {
-        if let Some(data) = self.data.get() {
-            return Ok(data);
-        }
-        let data = self.trace.edit(|recording| recording.data(self.value))?;
-        Ok(self.data.get_or_init(|| data))
+impl Tracer for Trace {
+    fn number(&self) -> u64 {
+        self.number
+    }
+
+    fn data(&self, value: Value) -> Result<Tensor> {
+        self.edit(|recording| recording.data(value))
     }
 }

@@ -5,8 +5,9 @@ use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 
+use super::Callable;
 use crate::ir::{Builder, Op, Value};
-use crate::runtime::{Callable, Results};
+use crate::runtime::Results;
 use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::{Device, Engine, Error, Result};
 

@@ -3,8 +3,8 @@
 use smallvec::SmallVec;
 
 use crate::Result;
+use crate::role::Role;
 use crate::tensor::{AsOperand, Operand, Tensor};
-use crate::types::Role;
 
 /// A [`Tensor`], or a tuple or `Vec` of trees.
 pub trait Tree: AsTree<Self> + Sized {

@@ -9,10 +9,11 @@ use crate::front::factorization::of_diagonal;
 use crate::front::factors::Sectors;
 use crate::front::statement::{Result, Scope};
 use crate::ir::{Matrix, Side};
-use crate::linalg::Outline;
+use crate::role::Role;
 use crate::sparse::{Linked, Manner, Stored};
 use crate::symmetry::{Move, Sector, Space, Structure, Symmetry};
-use crate::types::{DType, Dims, Role};
+use crate::truncation::Outline;
+use crate::types::{DType, Dims};
 
 impl<'a> Scope<'a> {
     pub(in crate::front) fn symmetric_factorization(

@@ -12,10 +12,9 @@ use std::rc::Rc;
 use foldhash::quality::FixedState;
 
 use self::world::World;
-use super::arguments::{check_count, check_operands};
-use super::{Engine, Executable};
 use crate::ir::{Apart, Exchange, Op, Program};
 use crate::order::Team;
+use crate::runtime::{Engine, Executable, check_count, check_operands};
 use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::{DType, Device, Error, Notation, OperandType, Options, Result};
 

@@ -1,20 +1,22 @@
 //! Derivatives of a program from text, as [`Options`] asks for them.
 
+use super::Options;
 use crate::ir::{Program, Value};
+use crate::role::{OperandType, Role};
 use crate::trace::Recording;
-use crate::types::{Kind, Number, OperandType, Role};
-use crate::{Error, Options, Result};
+use crate::types::{Kind, Number};
+use crate::{Error, Result};
 
 /// An operand named `tangent_A` is the tangent of the operand `A`.
-pub(crate) const TANGENT: &str = "tangent_";
+pub(super) const TANGENT: &str = "tangent_";
 /// An operand named `cotangent_C` is the cotangent of the result `C`.
-pub(crate) const COTANGENT: &str = "cotangent_";
+pub(super) const COTANGENT: &str = "cotangent_";
 
 type Named = Vec<(String, Value)>;
 
 impl Program {
     /// This program with its derivatives. It takes `operands`: its own, and among them any seeds.
-    pub(crate) fn differentiate(&self, operands: &[(&str, &OperandType)], options: &Options) -> Result<Self> {
+    pub(super) fn differentiate(&self, operands: &[(&str, &OperandType)], options: &Options) -> Result<Self> {
         let mut pass = Pass { recording: Recording::default(), inputs: Vec::new(), seeds: Vec::new() };
         let given = Vec::from_iter(operands.iter().map(|(_, operand)| operand.role()));
         pass.recording.builder.origin.operands = given.clone();

@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use smallvec::SmallVec;
 
-use super::{Engine, Executable, Results};
+use super::Trace;
 use crate::cache::{Cache, lock};
 use crate::cpu::Memory;
 use crate::ir::Program;
+use crate::role::{OperandType, Role};
+use crate::runtime::{Engine, Executable, Results};
 use crate::tensor::Operand;
-use crate::trace::Trace;
-use crate::types::{OperandType, Role};
 use crate::{Device, Result};
 
 /// For how many layouts of its operands a program stays loaded.

@@ -11,8 +11,8 @@ use tensorhlo_linalg::Resolution;
 pub(crate) use self::outline::Outline;
 use self::rules::{Key, Leaf, Limit, Rule, norm};
 use crate::symmetry::{Sector, Space, Symmetry};
-use crate::types::c128;
-use crate::{Error, Result, Tensor};
+use crate::types::{Number, c128};
+use crate::{Error, Result};
 
 /// A singular value or an eigenvalue. Those of a dense tensor are all in the vacuum sector, and have the weight 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,15 +47,14 @@ pub struct Truncation {
 }
 
 impl Weighted {
-    /// The numbers of the vector `values`, in `blocks` with a sector, its dimension and a count each.
-    pub(crate) fn all(values: &Tensor, blocks: &[(Sector, f64, usize)]) -> Result<Vec<Self>> {
+    /// `values`, in `blocks` with a sector, its dimension and a count each.
+    pub(crate) fn all(values: impl Iterator<Item = Number>, blocks: &[(Sector, f64, usize)]) -> Vec<Self> {
         let each =
             blocks.iter().flat_map(|&(sector, weight, count)| std::iter::repeat_n((sector, weight), count));
-        Ok(values
-            .numbers()?
+        values
             .zip(each)
             .map(|(number, (sector, weight))| Self { value: number.complex(), sector, weight })
-            .collect())
+            .collect()
     }
 }
 

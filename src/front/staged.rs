@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Callable, Key, Results};
-use crate::front::{Known, Notation, Options, Outputs, Stages, Wanted};
+use super::{Known, Notation, Options, Outputs, Stages, Wanted};
 use crate::ir::Cut;
-use crate::linalg::{Truncation, Weighted};
+use crate::runtime::Results;
 use crate::tensor::{AsOperand, Operand, Tensor};
-use crate::trace::Trace;
+use crate::trace::{Callable, Key, Trace};
+use crate::truncation::{Truncation, Weighted};
 use crate::{Error, Number, OperandType, Result, ir};
 
 pub(crate) struct Staged<'a> {
@@ -60,15 +60,17 @@ impl Staged<'_> {
     }
 
     fn keeps(&self, cut: &Cut, values: &Tensor) -> Result<Vec<bool>> {
-        let weighted = Weighted::all(values, &cut.blocks).map_err(|fault| match fault {
+        let numbers = values.numbers().map_err(|fault| match fault {
             Error::Argument(_) => self.notation.needs_fixed_rank(
                 cut.number,
                 "in a function that is compiled by `jit` or `prepare`, or printed",
             ),
             other => other,
         })?;
-        self.truncations[cut.number]
-            .keeps_within(&weighted, ir::scalar(values.dtype()).map_or(0.0, |scalar| scalar.epsilon()))
+        self.truncations[cut.number].keeps_within(
+            &Weighted::all(numbers, &cut.blocks),
+            ir::scalar(values.dtype()).map_or(0.0, |scalar| scalar.epsilon()),
+        )
     }
 }
 

@@ -14,18 +14,15 @@
 //! # Ok::<(), tensorhlo::Error>(())
 //! ```
 
-mod truncation;
-
 use std::sync::{Arc, LazyLock};
 
-pub(crate) use self::truncation::Outline;
-pub use self::truncation::{Truncation, Weighted};
-use crate::front::Outputs;
-use crate::runtime::{Key, Staged};
+use crate::front::{Outputs, Staged};
+use crate::role::Role;
 use crate::symmetry::{Sector, Space, Structure};
 use crate::tensor::{AsOperand, Operand, Tensor};
-use crate::trace::{Parts, Tree};
-use crate::types::{Role, join};
+use crate::trace::{Key, Parts, Tree};
+pub use crate::truncation::{Truncation, Weighted};
+use crate::types::join;
 use crate::{Error, Notation, Options, Result};
 
 /// A line of the notation, whose operands are `A` and `B`. For symmetric tensors, `a` stands for all legs of the
@@ -172,7 +169,7 @@ pub fn truncation_error(values: &Tensor, truncation: &Truncation) -> Result<f64>
             )));
         }
     };
-    let all = Weighted::all(vector, &blocks)?;
+    let all = Weighted::all(vector.numbers()?, &blocks);
     let dropped = all.iter().zip(truncation.keeps(&all)?).filter(|(_, is_kept)| !is_kept);
     Ok(dropped.fold(0.0, |norm, (own, _)| (own.weight.sqrt() * own.value.norm()).hypot(norm)))
 }

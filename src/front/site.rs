@@ -4,9 +4,10 @@ use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 use std::thread::LocalKey;
 
-use super::{Callable, Engine, Key, Results, Staged};
-use crate::front::{Notation, Options, Outputs, Stages};
+use super::{Notation, Options, Outputs, Staged, Stages};
+use crate::runtime::{Engine, Results};
 use crate::tensor::{Operand, Tensor};
+use crate::trace::{Callable, Key};
 use crate::{Error, OperandType, Result};
 
 /// One use of `tensor!` on one thread. It remembers its last program, so that a repeated call neither hashes nor locks.
