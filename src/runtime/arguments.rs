@@ -24,10 +24,7 @@ pub(crate) fn check_operands<'a>(
 ) -> Result<()> {
     for (k, (operand, (name, ty))) in operands.iter().zip(wanted).enumerate() {
         if operand.traced().is_some() {
-            return Err(Error::Argument(format!(
-                "operand `{name}` is traced, but a loaded program cannot be compiled or differentiated further; \
-                 `Notation::run` can, and `Options::grad` builds gradients into a program"
-            )));
+            return Err(is_traced(name));
         }
         let role = roles.get(k).unwrap_or(&Role::Dense);
         if operand.signature().2.structure() != role.structure() {
@@ -35,6 +32,14 @@ pub(crate) fn check_operands<'a>(
         }
     }
     Ok(())
+}
+
+#[cold]
+fn is_traced(name: &str) -> Error {
+    Error::Argument(format!(
+        "operand `{name}` is traced, but a loaded program cannot be compiled or differentiated further; \
+         `Notation::run` can, and `Options::grad` builds gradients into a program"
+    ))
 }
 
 impl Operand<'_> {

@@ -110,11 +110,7 @@ impl Executable {
         let mut roles = self.roles[1].iter();
         let mut take = |result: Tensor| take(result.in_role(roles.next().unwrap_or(&Role::Dense)));
         if let Code::Device(code) = &self.code {
-            let stored = operands
-                .iter()
-                .zip(&self.operands)
-                .map(|(operand, (name, ty))| operand.stored_on(code.device, name, ty));
-            return code.run(stored.collect::<Result<_>>()?).map(|all| all.into_iter().for_each(take));
+            return self.start(code, operands).map(|all| all.into_iter().for_each(take));
         }
         // Plain numbers are converted into these cells.
         let mut cells = SmallVec::<[c128; 6]>::from_elem(c128::ZERO, operands.len());
@@ -148,6 +144,15 @@ impl Executable {
                 Ok(())
             }
         }
+    }
+
+    #[inline(never)]
+    fn start(&self, code: &OnDevice, operands: &[Operand]) -> Result<Vec<Tensor>> {
+        let stored = operands
+            .iter()
+            .zip(&self.operands)
+            .map(|(operand, (name, ty))| operand.stored_on(code.device, name, ty));
+        code.run(stored.collect::<Result<_>>()?)
     }
 
     #[inline(never)]

@@ -179,8 +179,9 @@ impl Tensor {
         Self(Arc::new(Inner { ty, device, storage }))
     }
 
+    #[inline]
     pub(crate) fn from_buffer(ty: Type, buffer: Buffer) -> Self {
-        Self::from_storage(ty, Storage::Own(buffer))
+        Self(Arc::new(Inner { ty, device: Device::CPU, storage: Storage::Own(buffer) }))
     }
 
     pub(crate) fn from_bytes(ty: Type, bytes: &[u8]) -> Result<Self> {

@@ -190,7 +190,10 @@ fn execute(job: &Job, ranks: Option<&Ranks>, out: &mut impl Write) -> Result<(),
             let start = Instant::now();
             let (executable, loading) = (program.load(engine)?, start.elapsed());
             let operands = operands.load(device)?;
-            let timing = bench::measure(loading, || finished(executable.run(&operands)?))?;
+            let timing = match device == Device::CPU {
+                true => bench::measure(loading, || executable.run(&operands)),
+                false => bench::measure(loading, || finished(executable.run(&operands)?)),
+            }?;
             report::timing(&timing, Some(&program.cost()), job.flags.json, out)?;
         }
         Command::Devices => unreachable!("it has no program"),
