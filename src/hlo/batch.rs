@@ -120,10 +120,6 @@ impl Block {
         self.iota(&[0, 1, 2].map(|own| if own == axis { x.ty.shape[axis] } else { 1 }), axis)
     }
 
-    pub(super) fn cast(&mut self, x: &Ssa, dtype: DType) -> Ssa {
-        if x.ty.dtype == dtype { x.clone() } else { self.retype("convert", &[x], dtype) }
-    }
-
     /// `x` itself, or its real and imaginary parts.
     pub(super) fn parts(&mut self, x: &Ssa) -> Vec<Ssa> {
         if !x.ty.dtype.is_complex() {

@@ -76,6 +76,19 @@ impl Block {
         self.op(name, operands, "", "", Type::new(dtype, &operands[0].ty.shape))
     }
 
+    /// A real number gets its imaginary part by name, since IREE miscompiles that `convert`.
+    pub(super) fn cast(&mut self, x: &Ssa, dtype: DType) -> Ssa {
+        match x.ty.dtype {
+            own if own == dtype => x.clone(),
+            own if own.is_complex() || !dtype.is_complex() => self.retype("convert", &[x], dtype),
+            _ => {
+                let re = self.cast(x, dtype.real());
+                let im = self.splat(Number::ZERO, &re.ty);
+                self.retype("complex", &[&re, &im], dtype)
+            }
+        }
+    }
+
     pub(super) fn conj(&mut self, x: &Ssa) -> Ssa {
         if !x.ty.dtype.is_complex() {
             return x.clone();

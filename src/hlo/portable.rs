@@ -86,9 +86,7 @@ impl Lowering<'_> {
                 if x.ssa.ty.dtype.is_complex() && !ty.dtype.is_complex() {
                     x.ssa = self.block.retype("real", &[&x.ssa], x.ssa.ty.dtype.real());
                 }
-                if x.ssa.ty.dtype != ty.dtype {
-                    x.ssa = self.block.retype("convert", &[&x.ssa], ty.dtype);
-                }
+                x.ssa = self.block.cast(&x.ssa, ty.dtype);
                 x
             }
             Op::Add(terms) => self.add(terms),

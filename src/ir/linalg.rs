@@ -51,9 +51,18 @@ impl Linalg {
 
     /// About the least that it allocates for itself, in bytes.
     pub fn workspace(&self, program: &Program) -> f64 {
-        let copies = if self.chooses_basis() && !self.more.is_empty() { 4.0 } else { 1.0 };
-        let largest = self.operands.first().map_or(0.0, |first| program.ty(*first).bytes());
-        if self.blocks.is_some() { largest } else { copies * largest }
+        let Some(matrix) = self.operands.first().map(|first| program.ty(*first)) else { return 0.0 };
+        // Some work on `c128`, whatever they are given.
+        let (copies, size) = match self.routine {
+            _ if self.blocks.is_some() => (1, matrix.dtype.size()),
+            Routine::Decompose { kind: Kind::Eig, .. } | Routine::Duals | Routine::Sqrt => {
+                (5, DType::C128.size())
+            }
+            Routine::Exp => (8, matrix.dtype.size()),
+            Routine::Decompose { .. } if !self.more.is_empty() => (4, matrix.dtype.size()),
+            _ => (2, matrix.dtype.size()),
+        };
+        volume(matrix.shape.clone()) * (copies * size) as f64
     }
 
     /// True for SVD, `eigh` and QR, which a GPU has a solver for.

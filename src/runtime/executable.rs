@@ -74,9 +74,9 @@ impl Program {
             return program.check_sizes().map(|()| program);
         }
         let [operands, results, present] = [operands, results, present].map(error::bytes);
-        let place = if device == Device::CPU { "this machine".into() } else { device.to_string() };
+        let place = if device == Device::CPU { "this process".into() } else { device.to_string() };
         Err(Error::Memory(format!(
-            "the results need {results} and the operands {operands}, but {place} has {present}"
+            "the results need {results} and the operands {operands}, but {place} may have {present}"
         )))
     }
 }

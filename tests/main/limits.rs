@@ -60,8 +60,11 @@ fn files_and_results() {
     assert!(refusal(&["C[i,j] := x[i]*x[j]", "x=f64[30000]"]).contains("the results need 6.7 GiB"));
     assert!(
         refusal(&["U[i,k], S[k,l], V[l,j] := svd(A[i,j])", "A=f64[9000,9000]"])
-            .contains("but this machine has 3 GiB")
+            .contains("but this process may have 3 GiB")
     );
+    for source in ["s[k] := eig_vals(A[a;b])", "X[a,b] := sqrtm(A[a,b])", "X[a,b] := expm(A[a,b])"] {
+        assert!(refusal(&[source, "A=f64[8000,8000]"]).contains("may have 3 GiB"));
+    }
     assert_eq!(std::fs::read(folder.path().join("out.npz")).unwrap(), b"old");
     let large = "A=f64[V,V;V,V]".replace('V', "U1(0=>100,1=>100)");
     assert!(refused(&mut capped(&folder, &["B[a c;b d] := A[a b;c d]", &large]), 1).contains("the tables"));
@@ -78,5 +81,6 @@ fn a_long_program_fits() {
     .unwrap();
     let done = capped(&folder, &["run", "-f", "long", "y=1.0"]).assert().success();
     let sum: f64 = String::from_utf8_lossy(&done.get_output().stdout).trim().parse().unwrap();
+    capped(&folder, &["run", &["x"; 20_000].join("+"), "x=1"]).assert().stdout("20000\n");
     assert!((sum - 50_005_001.0).abs() < 1e-4, "{sum}");
 }

@@ -144,6 +144,11 @@ pub fn functions_agree_with_the_standard_library() {
 }
 
 #[test]
+fn powers_group_from_the_right() {
+    check("x^2^3 + x^-1^2", &[("x", &2.0)], &[256.5]);
+}
+
+#[test]
 pub fn division_is_division() {
     let (x, tiny) = (real(&[2], &[49.0, 98.0]), real(&[2], &[1e-310, 3e-310]));
     for engine in [Engine::Interpreter, Engine::Direct] {

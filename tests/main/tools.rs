@@ -37,6 +37,7 @@ fn cases() -> Vec<Case> {
     let spins = "A=f64[V,V;V] R=f64[V;V]".replace('V', "SU2(0=>1,1=>2)");
     let table = [
         ("s = x[i]*A[i,j]*x[j]", "x=f64[3] A=f64[3,3]", &grad),
+        ("s = real(conj(x[i])*A[i,j]*x[j]) / real(conj(x[k])*x[k])", "x=c128[2] A=c128[2,2]", &grad),
         ("d[i] := A[i,i] + T[i,k,k]", "A=f64[3,3] T=f32[3,2,2]", &grad),
         (
             "C[i,j] = β*C[i,j] + conj(A[k,i])*A[k,j] - 2im*A[l,l]*A[j,i]",

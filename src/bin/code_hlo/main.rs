@@ -15,7 +15,7 @@ use arguments::{Command, Emit, Job};
 use operands::Operands;
 use tensorhlo::{Device, Engine, Error, Notation, Options, Ranks, Target, Tensor};
 
-/// XLA's time to compile grows with the square of the steps, so for more than these `run` calls the kernels itself.
+/// XLA's time to compile grows with the square of the calls, so for more than these `run` calls the kernels itself.
 const LONG: usize = 500;
 
 /// Why the command stops early.
@@ -169,8 +169,7 @@ fn execute(job: &Job, ranks: Option<&Ranks>, out: &mut impl Write) -> Result<(),
         }
         Command::Run => {
             let destination = destination(program.results().len())?;
-            let is_long =
-                job.flags.target.is_none() && device == Device::CPU && program.cost().steps.len() > LONG;
+            let is_long = job.flags.target.is_none() && device == Device::CPU && calls(&program) > LONG;
             let engine = if is_long { Engine::Direct } else { engine };
             let results = match ranks.filter(|ranks| ranks.count() > 1) {
                 Some(ranks) => finished(ranks.run(&program, engine, &operands.load(device)?)?)?,
@@ -199,6 +198,11 @@ fn execute(job: &Job, ranks: Option<&Ranks>, out: &mut impl Write) -> Result<(),
         Command::Devices => unreachable!("it has no program"),
     }
     Ok(())
+}
+
+/// About how many kernels it calls: one for each step, and for each further term of a sum.
+fn calls(program: &tensorhlo::Program) -> usize {
+    program.cost().steps.iter().map(|step| step.operation.split(" + ").count()).sum()
 }
 
 fn finished(results: Vec<Tensor>) -> tensorhlo::Result<Vec<Tensor>> {

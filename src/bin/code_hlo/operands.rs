@@ -38,7 +38,7 @@ impl Operands {
             let pair = word
                 .split_once(outside_brackets())
                 .filter(|_| (!by_position || is_tangent(word)) && !Path::new(word).is_file());
-            pair.map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()))
+            pair.map(|(name, value)| (name.trim().trim_matches('`').to_owned(), value.trim().to_owned()))
         };
         let explicit: Vec<String> = words.iter().filter_map(|word| Some(named(word)?.0)).collect();
         for word in words {
@@ -172,7 +172,7 @@ impl AsOperand for Value {
 fn outside_brackets() -> impl FnMut(char) -> bool {
     let mut depth = 0;
     move |character| {
-        depth += i32::from("([".contains(character)) - i32::from(")]".contains(character));
+        depth = 0.max(depth + i32::from("([".contains(character)) - i32::from(")]".contains(character)));
         character == '=' && depth == 0
     }
 }
