@@ -84,10 +84,16 @@ impl<T: Scalar> Panels<'_, T> {
             unsafe {
                 match count * parts {
                     6 => self.row_panel::<S, R, 6>(simd, rows, ahead),
-                    5 if parts == 1 => self.row_panel::<S, R, 5>(simd, rows, ahead),
+                    5 if const { size_of::<T>() == size_of::<R>() } => {
+                        self.row_panel::<S, R, 5>(simd, rows, ahead)
+                    }
                     4 => self.row_panel::<S, R, 4>(simd, rows, ahead),
-                    3 if parts == 1 => self.row_panel::<S, R, 3>(simd, rows, ahead),
-                    1 if parts == 1 => self.row_panel::<S, R, 1>(simd, rows, ahead),
+                    3 if const { size_of::<T>() == size_of::<R>() } => {
+                        self.row_panel::<S, R, 3>(simd, rows, ahead)
+                    }
+                    1 if const { size_of::<T>() == size_of::<R>() } => {
+                        self.row_panel::<S, R, 1>(simd, rows, ahead)
+                    }
                     _ => self.row_panel::<S, R, 2>(simd, rows, ahead),
                 }
             }
@@ -286,7 +292,7 @@ impl<T: Scalar, R: Real, const M: usize> WithSimd for RowPanel<'_, '_, T, R, M> 
         );
         // SAFETY: see `RowPanel`.
         unsafe {
-            while sizes::<S, T>().1 == 4 && first + 4 <= count {
+            while const { sizes::<S, T>().1 == 4 } && first + 4 <= count {
                 panels.tile::<S, R, M, 4>(simd, &panel, first, ahead);
                 first += 4;
             }

@@ -184,10 +184,13 @@ impl Tasks for Matmul {
     ) {
         // SAFETY: passed on from the caller.
         unsafe {
-            match T::DTYPE {
-                DType::F32 | DType::C64 => self.multiply::<S, T, f32>(simd, tasks, operands, scratch),
-                DType::F64 | DType::C128 => self.multiply::<S, T, f64>(simd, tasks, operands, scratch),
-                other => panic!("no matrix product for {other}"),
+            // Without `const`, each arm would be compiled for each type, and then dropped.
+            if const { matches!(T::DTYPE, DType::F32 | DType::C64) } {
+                self.multiply::<S, T, f32>(simd, tasks, operands, scratch)
+            } else if const { matches!(T::DTYPE, DType::F64 | DType::C128) } {
+                self.multiply::<S, T, f64>(simd, tasks, operands, scratch)
+            } else {
+                panic!("no matrix product for {}", T::DTYPE)
             }
         }
     }

@@ -149,11 +149,12 @@ impl Small {
                 0..tiles::size(batch),
                 #[inline(always)]
                 |at| unsafe {
-                    match T::DTYPE {
-                        DType::F32 | DType::C64 => {
-                            tables.multiply::<S, T, f32>(simd, columns, depth, operands.offset(at), scratch)
-                        }
-                        _ => tables.multiply::<S, T, f64>(simd, columns, depth, operands.offset(at), scratch),
+                    if const { matches!(T::DTYPE, DType::F32 | DType::C64) } {
+                        tables.multiply::<S, T, f32>(simd, columns, depth, operands.offset(at), scratch)
+                    } else if const { matches!(T::DTYPE, DType::F64 | DType::C128) } {
+                        tables.multiply::<S, T, f64>(simd, columns, depth, operands.offset(at), scratch)
+                    } else {
+                        panic!("no matrix product for {}", T::DTYPE)
                     }
                 },
             );
