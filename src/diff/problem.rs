@@ -116,10 +116,9 @@ impl Problem {
 
     /// Runs `operator` once, at the point of the trace.
     pub fn evaluate(&mut self, operator: Operator, seeds: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        if Engine::chosen().is_none() {
-            let operands = Operand::all(seeds.iter().map(AsOperand::as_operand))?;
-            self.recording.device.check(&operands, |_| "a tangent or cotangent".into())?;
-        }
+        let operands = Operand::all(seeds.iter().map(AsOperand::as_operand))?;
+        Engine::check_devices(self.recording.device, &operands, |_| "a tangent or cotangent".into())?;
+        drop(operands);
         let inputs = self.seed_inputs(operator);
         inputs.iter().zip(seeds).for_each(|(input, seed)| self.recording.give(*input, seed));
         let results = self.results(operator, &inputs)?;
@@ -244,8 +243,7 @@ impl Recording {
         let mut results = Vec::new();
         for &x in x {
             let (columns, ty, builder) = (self.columns(x, y)?, self.builder.ty(x).clone(), &mut self.builder);
-            let mut parts =
-                vec![(Number::ONE, builder.constant(Number::ZERO, Type::new(ty.dtype, &[ty.len()])))];
+            let mut parts = vec![(Number::ONE, builder.constant(Number::ZERO, ty.flat()))];
             for (unit, stacks) in columns {
                 for (stack, cotangent) in stacks.into_iter().zip(cotangents) {
                     let stack = Factor { conj: true, ..builder.plain(stack) };

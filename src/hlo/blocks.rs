@@ -164,7 +164,7 @@ impl Block {
     /// The elements of `x` at `indices`. The index after the last gives 0.
     pub(super) fn take(&mut self, x: &Ssa, indices: &[usize], shape: &[usize]) -> Ssa {
         let len = x.ty.len();
-        let mut flat = self.reshape(x, &[len]);
+        let mut flat = self.flat(x);
         if indices.contains(&len) {
             flat = self.pad(&flat, &[0], &[1], &[len + 1]);
         }

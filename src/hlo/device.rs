@@ -22,7 +22,7 @@ impl Program {
     pub(crate) fn for_device(&self, replicas: usize) -> Result<(Module, Vec<Routine>)> {
         self.check_tables()?;
         let mut placement = Placement { replicas, faults: Vec::new() };
-        let flat = self.operands().map(|(_, ty)| Type::new(ty.dtype, &[ty.len()]));
+        let flat = self.operands().map(|(_, ty)| ty.flat());
         let module = Module::new(self, flat, |block, arguments| {
             let shaped =
                 arguments.iter().zip(self.operands()).map(|(x, (_, ty))| block.reshape(x, &ty.shape));
@@ -38,7 +38,7 @@ impl Program {
 
     /// For a segment of nothing but exchanges. It takes the operand of each result, and overwrites all but scalars.
     pub(crate) fn for_exchange(&self, exchange: Exchange, replicas: usize) -> Module {
-        let flat = self.results().map(|(_, ty)| Type::new(ty.dtype, &[ty.len()]));
+        let flat = self.results().map(|(_, ty)| ty.flat());
         let all = |block: &mut Block, arguments: &[Ssa]| {
             arguments.iter().map(|x| block.exchange(exchange, x, replicas)).collect()
         };

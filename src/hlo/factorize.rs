@@ -187,7 +187,7 @@ impl Class<'_> {
         let job = [method as usize, usize::from(self.vectors > 0), long, short].map(|word| word as i64);
         let shapes = self.shapes.iter().flat_map(|&[m, n]| if transposes { [n, m] } else { [m, n] });
         let config = [("job", job.into()), ("shapes", shapes.map(|side| side as i64).collect())];
-        let (a, flat) = (b.flat(&a), Vec::from_iter(types.iter().map(|ty| Type::new(ty.dtype, &[ty.len()]))));
+        let (a, flat) = (b.flat(&a), Vec::from_iter(types.iter().map(Type::flat)));
         let results = b.custom_call(method.target(), &[&a], &config, true, &flat);
         let mut results = Vec::from_iter(results.iter().zip(&types).map(|(x, ty)| b.reshape(x, &ty.shape)));
         let zero = b.number(0.0, DType::I32);

@@ -48,12 +48,20 @@ impl Program {
     /// Counts the work, without doing any of it.
     pub fn cost(&self) -> Cost {
         let paths = self.origin.products.iter().map(|product| order::to_path(&product.order)).collect();
-        let segments = self.segments(|op| op.needs_host().then_some(Apart::Host));
-        let host_trips = segments.works().filter(|(side, _)| side.is_some()).count();
+        let host_trips = self.host_trips();
         let mut cost =
             Cost { paths, steps: Vec::new(), peak_bytes: self.peak_bytes(), slices: 1.0, host_trips };
         self.add_steps(&mut cost, 1.0, "");
         cost
+    }
+
+    fn host_trips(&self) -> usize {
+        // Cutting into segments builds the whole program again.
+        if !self.nodes.iter().any(|node| node.op.needs_host()) {
+            return 0;
+        }
+        let segments = self.segments(|op| op.needs_host().then_some(Apart::Host));
+        segments.works().filter(|(side, _)| side.is_some()).count()
     }
 
     fn add_steps(&self, cost: &mut Cost, runs: f64, indent: &str) {

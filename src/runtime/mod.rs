@@ -13,7 +13,7 @@ pub use executable::Executable;
 pub(crate) use executable::Results;
 
 use crate::hlo::Target;
-use crate::{Device, Operand};
+use crate::{Device, Operand, Result};
 
 /// What runs a program. All engines give the same results, up to rounding.
 ///
@@ -70,6 +70,15 @@ impl Engine {
     #[inline]
     pub(crate) fn of(operands: &[Operand]) -> Self {
         Self::chosen().or_else(|| Device::of_first(operands).map(Self::Device)).unwrap_or_default()
+    }
+
+    /// Refuses operands that are not on `device`, unless an engine is chosen, which fetches them.
+    pub(crate) fn check_devices(
+        device: Device,
+        operands: &[Operand],
+        name: impl Fn(usize) -> String,
+    ) -> Result<()> {
+        if Self::chosen().is_some() { Ok(()) } else { device.check(operands, name) }
     }
 
     pub(crate) fn plain(self) -> Self {

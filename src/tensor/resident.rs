@@ -75,7 +75,7 @@ impl Tensor {
     /// A copy of `bytes`, on any device.
     pub(crate) fn sent(ty: &Type, bytes: &[u8], device: Device) -> Result<Self> {
         let Some(place) = device.place() else { return Self::from_bytes(ty.clone(), bytes) };
-        let flat = Type::new(ty.dtype, &[ty.len()]);
+        let flat = ty.flat();
         let buffers = place.members.iter().map(|member| place.backend.client.send(*member, &flat, bytes));
         Ok(Self::from_device(ty.clone(), device, buffers.collect::<Result<_>>()?, Checks::default()))
     }

@@ -151,8 +151,8 @@ impl Callable {
     #[inline]
     pub fn check_devices(&self, operands: &[Operand]) -> Result<()> {
         match self.device(operands) {
-            device if device == Device::CPU || Engine::chosen().is_some() => Ok(()),
-            device => device.check(operands, |k| self.program.operand_name(k)),
+            device if device == Device::CPU => Ok(()),
+            device => Engine::check_devices(device, operands, |k| self.program.operand_name(k)),
         }
     }
 

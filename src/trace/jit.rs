@@ -8,7 +8,7 @@ use super::{AsTree, Closure, Flat, InPlace, Key, Parts, Recording, Trace, Tree};
 use crate::cache::Cache;
 use crate::ir::Value;
 use crate::role::Role;
-use crate::{Module, Program, Result, Target};
+use crate::{Device, Module, Program, Result, Target};
 
 /// A function of up to eight references to [`Tree`]s or slices of them, which returns a `Result` of a tree.
 ///
@@ -131,9 +131,8 @@ impl<F: Function<S>, S> Jit<F, S> {
     }
 
     fn trace(&self, arguments: &Flat) -> Result<Arc<(Closure, Vec<usize>)>> {
-        let devices = arguments.leaves.iter().map(|leaf| leaf.device().word()).filter(|word| *word != 0);
-        let key =
-            Key::new("jit", &arguments.leaves).with(arguments.lengths.iter().copied()).with(devices.take(1));
+        let device = Device::of_first(&arguments.leaves).map(Device::word);
+        let key = Key::new("jit", &arguments.leaves).with(arguments.lengths.iter().copied()).with(device);
         if let Some(found) = self.traces.get(key.words()) {
             return Ok(found);
         }

@@ -37,9 +37,7 @@ impl Recording {
     /// An input for each of `operands`.
     pub fn parameters(&mut self, operands: &[Operand]) -> Result<Vec<Value>> {
         self.device = Device::of_first(operands).unwrap_or_default();
-        if Engine::chosen().is_none() {
-            self.device.check(operands, |k| format!("tensor {} among the arguments", k + 1))?;
-        }
+        Engine::check_devices(self.device, operands, |k| format!("tensor {} among the arguments", k + 1))?;
         Ok(operands.iter().map(|operand| self.builder.input("", operand.stored_type())).collect())
     }
 

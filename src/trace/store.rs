@@ -55,13 +55,13 @@ pub fn store<T: Tree>(results: T, mut destinations: impl Destinations<T>) -> Res
     destinations.collect(&mut places);
     let dense = |ty| if let OperandType::Diagonal(ty) = ty { ty.into() } else { ty };
     let given = Vec::from_iter(leaves.iter().map(|leaf| dense(leaf.ty())));
-    let room = places.iter().map(|place| Ok(dense(place.old_value()?.ty()))).collect::<Result<Vec<_>>>()?;
+    let old = places.iter().map(|place| place.old_value().map(|old| (dense(old.ty()), old.device())));
+    let (room, devices): (Vec<_>, Vec<_>) = old.collect::<Result<_>>()?;
     if given != room {
         let [given, room] = [given, room].map(|types| crate::types::join(types, ", "));
         return Err(Error::Argument(format!("results of the types ({given}) cannot be stored in ({room})")));
     }
-    places.into_iter().zip(&leaves).try_for_each(|(place, leaf)| {
-        let device = place.old_value()?.device();
+    places.into_iter().zip(&leaves).zip(devices).try_for_each(|((place, leaf), device)| {
         let value = leaf.to_tensor()?;
         place.set_value(if value.traced().is_some() { value } else { value.to(device)? })
     })

@@ -82,6 +82,11 @@ impl Type {
             crate::error::bytes(span)
         )))
     }
+
+    /// That of the same elements as one vector.
+    pub(crate) fn flat(&self) -> Self {
+        Self::new(self.dtype, &[self.len()])
+    }
 }
 
 /// The product of `extents`.
