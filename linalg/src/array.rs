@@ -173,7 +173,7 @@ fn largest_part<T: Field>(elements: &[T]) -> Option<f64> {
         }
     }
 
-    Some(pulp::Arch::new().dispatch(Largest(elements))).filter(|largest| largest.is_finite())
+    Some(tensorhlo_machine::vectors().dispatch(Largest(elements))).filter(|largest| largest.is_finite())
 }
 
 /// A column-major copy.

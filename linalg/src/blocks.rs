@@ -1,7 +1,5 @@
 //! A routine on each block of block-diagonal matrices.
 
-use std::sync::Mutex;
-
 use crate::array::{Input, Output};
 use crate::{Array, Kind, Result, Routine, decompose};
 
@@ -40,21 +38,11 @@ pub fn run_blocks(
     let cost = |inputs: &[Input]| {
         inputs[0].shape.iter().product::<usize>() * inputs[0].shape.iter().min().unwrap_or(&0)
     };
-    jobs.sort_by_key(|(inputs, _)| cost(inputs));
-    let others: usize = jobs.iter().rev().skip(1).map(|(inputs, _)| cost(inputs)).sum();
-    let helpers = if others < SHARED_FROM { 0 } else { rayon::current_num_threads().min(jobs.len()) - 1 };
-    // The largest go first.
-    let (queue, fault) = (Mutex::new(jobs), Mutex::new(Ok(())));
-    let work = || {
-        while let Some((inputs, mut outputs)) = queue.lock().ok().and_then(|mut queue| queue.pop()) {
-            if let (Err(cause), Ok(mut fault)) = (crate::run(routine, &inputs, &mut outputs), fault.lock()) {
-                *fault = Err(cause);
-            }
-        }
-    };
-    rayon::in_place_scope(|scope| {
-        (0..helpers).for_each(|_| scope.spawn(|_| work()));
-        work();
+    jobs.sort_by_key(|(inputs, _)| std::cmp::Reverse(cost(inputs)));
+    let beside_largest: usize = jobs.iter().skip(1).map(|(inputs, _)| cost(inputs)).sum();
+    let threads = (1 + beside_largest / SHARED_FROM).min(tensorhlo_machine::threads());
+    let outcomes = tensorhlo_machine::map(jobs, threads, |(inputs, mut outputs)| {
+        crate::run(routine, &inputs, &mut outputs)
     });
-    fault.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner())
+    outcomes.into_iter().collect()
 }

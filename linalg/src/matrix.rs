@@ -4,22 +4,31 @@ use faer::linalg::matmul::matmul;
 use faer::prelude::*;
 use faer::traits::Conjugate;
 use faer::{Accum, Par};
-use rayon::prelude::*;
 
 use crate::field::Field;
 
-/// All threads, if `multiply_adds` of `T` take long enough to repay waking them.
-pub(crate) fn threads<T: Field>(multiply_adds: usize) -> Par {
+/// The work that repays one more thread, as multiply-adds of real numbers times the bytes of one.
+const WORK_PER_THREAD: usize = 4 << 20;
+
+/// As many threads as `multiply_adds` of `T` in a matrix product can keep busy.
+pub(crate) fn threads<T: Field>(multiply_adds: usize) -> usize {
     let work = multiply_adds.saturating_mul(size_of::<T>() * if T::IS_REAL { 1 } else { 2 });
-    if work < 8 << 20 || rayon::current_num_threads() == 1 { Par::Seq } else { Par::rayon(0) }
+    (work / WORK_PER_THREAD).clamp(1, tensorhlo_machine::threads())
 }
 
 /// `work` on each of `items`, which together take as long as `multiply_adds` of `f64` in a matrix product.
-pub(crate) fn for_each<I: Send>(items: Vec<I>, multiply_adds: usize, work: impl Fn(I) + Send + Sync) {
-    match threads::<f64>(if items.len() > 1 { multiply_adds } else { 0 }) {
-        Par::Seq => items.into_iter().for_each(work),
-        _ => items.into_par_iter().for_each(work),
+pub(crate) fn for_each<I: Send>(items: Vec<I>, multiply_adds: usize, work: impl Fn(I) + Sync) {
+    let threads = threads::<f64>(multiply_adds).min(items.len());
+    tensorhlo_machine::map(items, threads, work);
+}
+
+/// `work` on bands of the columns of `matrix`, one band for each of `threads`.
+pub(crate) fn share_columns<T: Field>(matrix: MatMut<T>, threads: usize, work: impl Fn(MatMut<T>) + Sync) {
+    if threads == 1 {
+        return work(matrix);
     }
+    let width = matrix.ncols().div_ceil(threads);
+    tensorhlo_machine::map(pieces(matrix, width), threads, work);
 }
 
 /// `matrix` in pieces of `width` columns.
@@ -48,8 +57,38 @@ pub(crate) fn product<T: Field>(
     b: MatRef<impl Conjugate<Canonical = T>>,
 ) -> Mat<T> {
     let mut result = zeros(a.nrows(), b.ncols());
-    matmul(&mut result, Accum::Replace, a, b, T::of(1.0), threads::<T>(a.nrows() * a.ncols() * b.ncols()));
+    multiply(result.as_mut(), Accum::Replace, a, b, T::of(1.0));
     result
+}
+
+/// Writes `alpha·a·b` to `result`, or adds it. Each thread takes one tile of the result.
+pub(crate) fn multiply<T: Field>(
+    result: MatMut<T>,
+    accum: Accum,
+    a: MatRef<impl Conjugate<Canonical = T>>,
+    b: MatRef<impl Conjugate<Canonical = T>>,
+    alpha: T,
+) {
+    let (rows, columns) = result.shape();
+    let threads = threads::<T>(rows * a.ncols() * columns);
+    if threads == 1 {
+        return matmul(result, accum, a, b, alpha, Par::Seq);
+    }
+    // A tile reads its rows of `a` and its columns of `b`, so the squarest tiles read least.
+    let grids = (1..=threads).filter(|bands| threads.is_multiple_of(*bands));
+    let row_bands = grids.min_by_key(|bands| rows / bands + columns / (threads / bands)).unwrap_or(1);
+    let height = rows.div_ceil(row_bands).next_multiple_of(64 / size_of::<T>());
+    let width = columns.div_ceil(threads / row_bands);
+    let mut tiles = Vec::new();
+    for (j, band) in pieces(result, width).into_iter().enumerate() {
+        let b = b.subcols(j * width, band.ncols());
+        for (i, transposed) in pieces(band.transpose_mut(), height).into_iter().enumerate() {
+            let tile = transposed.transpose_mut();
+            let a = a.subrows(i * height, tile.nrows());
+            tiles.push((tile, a, b));
+        }
+    }
+    tensorhlo_machine::map(tiles, threads, |(tile, a, b)| matmul(tile, accum, a, b, alpha, Par::Seq));
 }
 
 /// Column `j` times `factor(j)`.

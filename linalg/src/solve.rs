@@ -1,5 +1,6 @@
 //! Linear systems, by LU with partial pivoting.
 
+use faer::Par;
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::lu::partial_pivoting::{factor, solve};
 use faer::perm::PermRef;
@@ -8,7 +9,7 @@ use faer::prelude::*;
 use crate::Result;
 use crate::array::{Input, Output};
 use crate::field::Field;
-use crate::matrix::{norm, threads};
+use crate::matrix::{norm, share_columns, threads};
 
 pub(crate) struct Lu<T> {
     factors: Mat<T>,
@@ -34,7 +35,7 @@ pub(crate) fn run<T: Field>(of_qr: bool, a: &Input, b: &Input, result: &mut Outp
 
 impl<T: Field> Lu<T> {
     pub fn new(mut a: Mat<T>) -> Result<Self> {
-        let (n, par) = (a.nrows(), threads::<T>(a.nrows().pow(3) / 16));
+        let (n, par) = (a.nrows(), Par::Seq);
         let [mut forward, mut back] = [vec![0; n], vec![0; n]];
         let mut memory = MemBuffer::new(factor::lu_in_place_scratch::<usize, T>(n, n, par, default()));
         factor::lu_in_place(a.as_mut(), &mut forward, &mut back, par, MemStack::new(&mut memory), default());
@@ -52,9 +53,11 @@ impl<T: Field> Lu<T> {
 
     pub fn solve(&self, b: MatMut<T>) {
         let ((n, columns), lu) = (b.shape(), self.factors.as_ref());
-        let (rows, par) =
-            (PermRef::new_checked(&self.rows[0], &self.rows[1], n), threads::<T>(n * n * columns));
-        let mut memory = MemBuffer::new(solve::solve_in_place_scratch::<usize, T>(n, columns, par));
-        solve::solve_in_place(lu, lu, rows, b, par, MemStack::new(&mut memory));
+        let rows = PermRef::new_checked(&self.rows[0], &self.rows[1], n);
+        share_columns(b, threads::<T>(n * n * columns), |b| {
+            let mut memory =
+                MemBuffer::new(solve::solve_in_place_scratch::<usize, T>(n, b.ncols(), Par::Seq));
+            solve::solve_in_place(lu, lu, rows, b, Par::Seq, MemStack::new(&mut memory));
+        });
     }
 }

@@ -53,7 +53,8 @@ pub(crate) fn run_call(
         let kernel = prepared((call, rooms))?;
         let pointers =
             [0, 1, 2].map(|i| reads.get(i).map_or(std::ptr::null(), |buffer| buffer.data.cast_const()));
-        // SAFETY: XLA lends buffers of the stated types and sizes for the call, and no other aliases the result.
+        // SAFETY: XLA lends buffers of the stated types and sizes for the call. The result overlaps only its own
+        // old value, which is not among `reads` unless the call scales it in place.
         unsafe { kernel.run(pointers, write.data) };
         Ok(())
     })?

@@ -127,24 +127,27 @@ impl Direct {
         );
         let mut scratch = if self.scratch_bytes > 0 { Some(Buffer::new(self.scratch_bytes)?) } else { None };
         let scratch = scratch.as_deref_mut().unwrap_or_default().as_mut_ptr();
-        let (inputs, outputs) = (|i: usize| inputs[i].as_ptr(), &mut |i: usize| outputs[i].as_mut_ptr());
+        // Each pointer is taken once: borrowing an output again would invalidate the earlier pointer to it.
+        let inputs: SmallVec<[_; 8]> = inputs.iter().map(|data| data.as_ptr().cast_mut()).collect();
+        let outputs: SmallVec<[_; 8]> = outputs.iter_mut().map(|data| data.as_mut_ptr()).collect();
         // SAFETY: all sizes are checked or were just allocated.
-        kernels::guarded(|| unsafe { self.execute(&inputs, outputs, scratch) })
+        kernels::guarded(|| unsafe { self.execute(&inputs, &outputs, scratch) })
             .flatten()
             .map_err(Error::Execution)
     }
 
     /// # Safety
     /// The buffers are apart, and have the sizes in `self`. A donated input is its output, and may be left out.
+    /// No other input is written.
     unsafe fn execute(
         &self,
-        inputs: &dyn Fn(usize) -> *const u8,
-        outputs: &mut dyn FnMut(usize) -> *mut u8,
+        inputs: &[*mut u8],
+        outputs: &[*mut u8],
         scratch: *mut u8,
     ) -> Result<(), String> {
-        let mut address = |place: &Place| match *place {
-            Place::Input(index) => inputs(index).cast_mut(),
-            Place::Output(index) => outputs(index),
+        let address = |place: &Place| match *place {
+            Place::Input(index) => inputs[index],
+            Place::Output(index) => outputs[index],
             Place::Constant(index) => std::ptr::from_ref(&self.constants[index]).cast_mut().cast(),
             Place::Scratch(offset) => scratch.wrapping_add(offset),
         };
@@ -163,7 +166,7 @@ impl Direct {
                     }
                     Code::Chain(chain) => {
                         chain.run(
-                            &SmallVec::<[_; 16]>::from_iter(places.iter().map(&mut address)),
+                            &SmallVec::<[_; 16]>::from_iter(places.iter().map(address)),
                             address(scratch),
                         );
                     }
@@ -171,22 +174,18 @@ impl Direct {
                         kernels::run_routine(
                             (*routine, blocks.as_deref()),
                             types,
-                            &Vec::from_iter(places.iter().map(&mut address)),
+                            &Vec::from_iter(places.iter().map(address)),
                             *reads,
                         )?;
                     }
                     Code::Repeat { body, count, fixed } => {
                         let round = std::cell::Cell::new(0i64);
                         let all = Vec::from_iter(
-                            [round.as_ptr().cast()].into_iter().chain(places.iter().map(&mut address)),
+                            [round.as_ptr().cast()].into_iter().chain(places.iter().map(address)),
                         );
                         for i in 0..*count {
                             round.set(i as i64);
-                            body.execute(
-                                &|i| all[i].cast_const(),
-                                &mut |i| all[1 + fixed + i],
-                                address(scratch),
-                            )?;
+                            body.execute(&all, &all[1 + fixed..], address(scratch))?;
                         }
                     }
                 }

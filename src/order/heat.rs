@@ -3,7 +3,6 @@
 use std::cell::Cell;
 
 use fastrand::Rng;
-use rayon::prelude::*;
 
 use super::{Order, Work};
 
@@ -44,15 +43,17 @@ impl Team {
 pub(super) fn heat(size: usize, rng: &mut Rng, task: impl Fn(usize, Rng) -> Entry + Sync) -> Vec<Entry> {
     let (team, rngs) = (TEAM.take(), Vec::from_iter((0..size).map(|_| rng.fork())));
     let (member, members) = team.as_ref().map_or((0, 1), |team| (team.member, team.size));
-    let own = rngs
-        .into_par_iter()
-        .enumerate()
-        .map(|(index, rng)| (index % members == member).then(|| task(index, rng)));
+    let own_tasks = rngs.into_iter().enumerate().skip(member).step_by(members);
+    let threads = tensorhlo_machine::threads();
+    let own_entries = tensorhlo_machine::map(own_tasks, threads, |(index, rng)| task(index, rng));
     let mut entries: Vec<Entry> = match &team {
-        None => own.flatten().collect(),
+        None => own_entries,
         Some(team) => {
-            let own = own.map(|entry| entry.map(Entry::encode).unwrap_or_default()).collect();
-            (team.complete)(own).iter().map(|words| Entry::decode(words)).collect()
+            let mut lists = vec![Vec::new(); size];
+            for (list, entry) in lists.iter_mut().skip(member).step_by(members).zip(own_entries) {
+                *list = entry.encode();
+            }
+            (team.complete)(lists).iter().map(|words| Entry::decode(words)).collect()
         }
     };
     TEAM.set(team);

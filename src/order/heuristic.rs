@@ -3,7 +3,6 @@
 //! Every task has its own seed and a fixed share of the work, so the result does not depend on the threads.
 
 use fastrand::Rng;
-use rayon::prelude::*;
 
 use super::heat::Entry;
 use super::simplify::Simplified;
@@ -76,14 +75,13 @@ fn round(network: &Network, best: Tree, budget: Work, rng: &mut Rng) -> (Tree, W
     spent += 2 * winner.work;
     let share = budget.saturating_sub(spent) / 2;
     let finalists = [winner, best].map(|tree| (tree, rng.fork()));
-    let polished = finalists.into_par_iter().map(|(mut tree, mut rng)| {
+    let polished = tensorhlo_machine::map(finalists, 2, |(mut tree, mut rng)| {
         tree.work = 0;
         refine::anneal(&mut tree, WARM, share / 2, &mut rng);
         let left = share.saturating_sub(tree.work);
         refine::reconfigure(&mut tree, left, &mut rng);
         tree
     });
-    let polished: Vec<Tree> = polished.collect();
     spent += polished.iter().map(|tree| tree.work).sum::<Work>();
     (polished.into_iter().min_by(|a, b| a.cost().total_cmp(&b.cost())).expect("there are two"), spent)
 }

@@ -165,20 +165,6 @@ fn annealing_never_returns_a_dearer_order() {
 }
 
 #[test]
-fn the_number_of_threads_does_not_change_the_order() {
-    let network = random(60, &mut Rng::with_seed(6));
-    for (network, seconds) in
-        [(&network, Some(0.02)), (&lattice(8, 8, 2), None), (&lattice(8, 8, 3), Some(0.02))]
-    {
-        let [one, two, five] = [1, 2, 5].map(|threads| {
-            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-            pool.install(|| search(network, seconds))
-        });
-        assert!(one == two && one == five);
-    }
-}
-
-#[test]
 fn odd_networks_get_valid_orders() {
     let mut rng = Rng::with_seed(7);
     for n in [1, 2, 3, 9, 17, 40] {

@@ -1,7 +1,5 @@
 //! Chooses the order of a product by what it costs in slices.
 
-use rayon::prelude::*;
-
 use crate::ir::{Builder, Factor, Program};
 use crate::order::{self, Network, Order, Partial};
 use crate::types::{DType, Dims, Type};
@@ -29,7 +27,7 @@ pub(crate) fn reorder(
     let cost = |order: &Order| {
         alone(network, order, dtype).fit(limit).map_or(f64::INFINITY, |sliced| sliced.total_multiply_adds())
     };
-    let scored: Vec<(f64, Order)> = orders.into_par_iter().map(|order| (cost(&order), order)).collect();
+    let scored = tensorhlo_machine::map(orders, tensorhlo_machine::threads(), |order| (cost(&order), order));
     // The first of equals wins. If none fits, the size that the refusal names is then true of `cheapest`, which
     // is a candidate under that limit too.
     scored.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).expect("there are several").1

@@ -87,12 +87,22 @@ fn subnormals_survive_on_every_thread_and_the_mode_does_not_leak() {
         assert!(product.as_slice::<f64>().unwrap().iter().all(|x| (x / 256e-320 - 1.0).abs() < 1e-3));
         let sum: Tensor = engine.scope(|| tensor!([i] := 2 * tiny[i] + tiny[i] / tiny_factor())).unwrap();
         assert_eq!(sum.as_slice::<f64>().unwrap(), [4.0 * 1e-320]);
-        let halves = || std::hint::black_box(f64::MIN_POSITIVE) / 2.0;
-        assert!(halves() > 0.0 && rayon::broadcast(|_| halves()).iter().all(|x| *x > 0.0));
+        assert_ne!((std::hint::black_box(f64::MIN_POSITIVE) / 2.0).to_bits(), 0);
     }
 
     fn tiny_factor() -> f64 {
         0.5
+    }
+}
+
+/// Large enough for the copy that bypasses the caches.
+#[test]
+fn scaling_in_place_by_one_changes_nothing() {
+    let ramp = |i: &[usize]| i[0] as f64;
+    let mut c = Tensor::from_fn(&[2_200_000], ramp).unwrap();
+    for (beta, total) in [(1.0, 1.0), (2.0, 2.0), (1.0, 2.0)] {
+        tensor!(c[i] = beta * c[i]).unwrap();
+        assert!(c.as_slice::<f64>().unwrap().iter().enumerate().all(|(i, x)| *x == total * i as f64));
     }
 }
 

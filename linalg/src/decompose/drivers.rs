@@ -11,7 +11,7 @@ use crate::Result;
 use crate::array::by_columns;
 use crate::field::Field;
 use crate::householder::Unitary;
-use crate::matrix::{largest, noise, norm, product, scale_columns, threads, zeros};
+use crate::matrix::{largest, noise, norm, product, scale_columns, zeros};
 
 /// From this many bytes on, an SVD with up to an eighth of the vectors goes through a band.
 const BAND_FROM: usize = 2 << 20;
@@ -91,7 +91,7 @@ pub(crate) fn hermitian<T: Field>(mut a: Mat<T>, wanted: Wanted) -> Result<Found
 
 /// All vectors, unless `wanted` is 0. They have length 1.
 pub(super) fn general(a: MatRef<c64>, is_real: bool, wanted: usize) -> Result<Found<c64>> {
-    let (n, par) = (a.nrows(), threads::<c64>(a.nrows().pow(3) / 16));
+    let (n, par) = (a.nrows(), Par::Seq);
     let count = if wanted > 0 { n } else { 0 };
     let real = || is_real.then(|| real_eig(Mat::from_fn(n, n, |i, j| a[(i, j)].re).as_ref(), count, par))?;
     // In another basis, the iteration takes another course.

@@ -14,14 +14,14 @@ pub(super) fn singular<T: Field>(a: MatRef<T>, wanted: Wanted) -> Found<T> {
     let ((rows, n), mut rest, zero) = (a.shape(), Trailing::new(a, false), T::of(0.0));
     let ([mut diagonal, mut above], [mut left, mut right]) = ([vec![], vec![]], [vec![], vec![]]);
     let mut right_vectors = zeros(n - 1, n - 1);
-    rest.reduce(|rest, k| {
+    for k in 0..n {
         let mut u = rest.column(k, k);
         let (tau, beta) = reflector(&mut u[k..rows]);
         rest.keep(k, &u);
         left.push(tau);
         diagonal.push(beta);
         if k + 1 == n {
-            return;
+            break;
         }
         // The row to be cleared is known column by column, so one pass also multiplies by its reflection's vector.
         let entry = |column: &[T], dot: T| (column[k] - tau.star() * dot).star();
@@ -38,7 +38,7 @@ pub(super) fn singular<T: Field>(a: MatRef<T>, wanted: Wanted) -> Found<T> {
             *x = *first + scale * *x - along * *u;
         }
         rest.owe(k + 1, [u, product], |j| [tau.star() * dots[j], sigma * v[j - k - 1].star()]);
-    });
+    }
     let Found { values, u, v } = wanted.of_bidiagonal(diagonal, above);
     let v = v.map(|v| restore(right_vectors.as_ref(), &right, n, v.as_ref()));
     Found { values, u: restore(rest.matrix(), &left, rows, u.as_ref()), v }
@@ -47,11 +47,11 @@ pub(super) fn singular<T: Field>(a: MatRef<T>, wanted: Wanted) -> Found<T> {
 pub(super) fn hermitian<T: Field>(a: MatRef<T>, wanted: Wanted) -> Found<T> {
     let (n, mut rest) = (a.nrows(), Trailing::new(a, true));
     let (mut diagonal, mut beside, mut taus) = (Vec::new(), Vec::new(), Vec::new());
-    rest.reduce(|rest, k| {
+    for k in 0..n {
         let mut v = rest.column(k, k);
         diagonal.push(std::mem::replace(&mut v[k], T::of(0.0)).wide().re);
         if k + 1 == n {
-            return;
+            break;
         }
         let (tau, beta) = reflector(&mut v[k + 1..n]);
         rest.keep(k, &v);
@@ -64,7 +64,7 @@ pub(super) fn hermitian<T: Field>(a: MatRef<T>, wanted: Wanted) -> Found<T> {
             * v.iter().zip(&w).skip(k + 1).fold(T::of(0.0), |sum, (v, w)| sum + v.star() * *w);
         w.iter_mut().zip(&v).skip(k + 1).for_each(|(w, v)| *w -= along * *v);
         rest.owe(k + 1, [v.clone(), w.clone()], |j| [w[j].star(), v[j].star()]);
-    });
+    }
     let Found { values, u, .. } = wanted.of(tridiagonal(&diagonal, beside));
     Found { values, u: restore(rest.matrix().get(1.., ..n - 1), &taus, n, u.as_ref()), v: None }
 }

@@ -2,10 +2,9 @@
 //! in the same pass as this step's products.
 
 use faer::prelude::*;
-use pulp::{Arch, Simd, WithSimd};
+use pulp::{Simd, WithSimd};
 
 use crate::field::Field;
-use crate::matrix::{for_each, threads};
 
 /// Columns go through the registers in groups of this many.
 const GROUP: usize = 4;
@@ -42,12 +41,6 @@ impl<T: Field> Trailing<T> {
             .copy_from(a);
         let (owed, factors) = ([(); 2].map(|()| vec![zero; height]), vec![[zero; 2]; width]);
         Self { data, start, shape: a.shape(), height, stride, is_hermitian, owed, factors }
-    }
-
-    /// Calls `step` for each column; on a thread of the pool, if that is going to share the passes.
-    pub fn reduce(&mut self, mut step: impl FnMut(&mut Self, usize) + Send) {
-        let (is_shared, mut all) = (self.threads(0) > 1, || (0..self.shape.1).for_each(|k| step(self, k)));
-        if is_shared { rayon::scope(|_| all()) } else { all() }
     }
 
     pub fn matrix(&self) -> MatRef<'_, T> {
@@ -125,7 +118,7 @@ impl<T: Field> Trailing<T> {
             })
         };
         let shares = Vec::from_iter(sums.chunks_mut(self.height).enumerate().filter_map(share));
-        for_each(shares, usize::MAX, |share| Arch::new().dispatch(share));
+        tensorhlo_machine::map(shares, count, |share| tensorhlo_machine::vectors().dispatch(share));
         for other in sums.split_off(self.height).chunks(self.height) {
             sums.iter_mut().zip(other).for_each(|(sum, x)| *sum += *x);
         }
@@ -135,7 +128,7 @@ impl<T: Field> Trailing<T> {
     fn threads(&self, first: usize) -> usize {
         let elements = (self.shape.0 - first) * (self.shape.1 - first) / (1 + usize::from(self.is_hermitian));
         let most = (elements * size_of::<T>() * if T::IS_REAL { 1 } else { 2 }) / BYTES_PER_THREAD;
-        if most < 2 { 1 } else { most.min(threads::<T>(usize::MAX).degree()) }
+        most.clamp(1, tensorhlo_machine::threads())
     }
 }
 

@@ -8,13 +8,12 @@ mod reflect;
 use faer::linalg::matmul::matmul;
 use faer::prelude::*;
 use faer::{Accum, Par};
-use rayon::prelude::*;
 
 pub(crate) use self::reflect::{Columns, reflector};
 use crate::Result;
 use crate::array::{Input, Output};
 use crate::field::Field;
-use crate::matrix::{for_each, pieces, scale_columns, threads, zeros};
+use crate::matrix::{scale_columns, share_columns, threads, zeros};
 
 /// Panels of up to this many columns are done column by column.
 const NARROW: usize = 16;
@@ -68,8 +67,8 @@ impl<T: Field> Unitary<T> {
     /// `c ← Q·c`
     pub fn apply(&self, c: MatMut<T>) {
         let (rows, reflections) = (c.nrows(), self.0.iter().map(|panel| panel.v.ncols()).sum::<usize>());
-        let share = c.ncols().div_ceil(threads::<T>(rows * reflections * c.ncols()).degree());
-        for_each(pieces(c, share), usize::MAX, |mut c| {
+        let threads = threads::<T>(rows * reflections * c.ncols());
+        share_columns(c, threads, |mut c| {
             for Panel { v, t } in self.0.iter().rev() {
                 apply(v.as_ref(), t.as_ref(), c.rb_mut().get_mut(rows - v.nrows().., ..), false);
             }
@@ -113,25 +112,20 @@ impl<T: Field> Panel<T> {
 
     /// `c ← Q·c`, or `Q†·c`.
     pub fn apply(&self, c: MatMut<T>, adjoint: bool) {
-        let one = |c: MatMut<T>| apply(self.v.as_ref(), self.t.as_ref(), c, adjoint);
-        match threads::<T>(2 * c.nrows() * c.ncols() * self.v.ncols()) {
-            Par::Seq => one(c),
-            all => c.par_col_partition_mut(all.degree()).for_each(one),
-        }
+        let threads = threads::<T>(2 * c.nrows() * c.ncols() * self.v.ncols());
+        share_columns(c, threads, |c| apply(self.v.as_ref(), self.t.as_ref(), c, adjoint));
     }
 
     /// `c ← c·Q`
     pub fn apply_on_the_right(&self, c: MatMut<T>) {
-        let one = |c: MatMut<T>| {
+        let threads = threads::<T>(2 * c.nrows() * c.ncols() * self.v.ncols());
+        share_columns(c.transpose_mut(), threads, |transposed| {
+            let c = transposed.transpose_mut();
             let [mut cv, mut cvt] = [(); 2].map(|()| zeros(c.nrows(), self.v.ncols()));
             matmul(&mut cv, Accum::Replace, &c, &self.v, T::of(1.0), Par::Seq);
             matmul(&mut cvt, Accum::Replace, &cv, &self.t, T::of(1.0), Par::Seq);
             matmul(c, Accum::Add, &cvt, self.v.adjoint(), T::of(-1.0), Par::Seq);
-        };
-        match threads::<T>(2 * c.nrows() * c.ncols() * self.v.ncols()) {
-            Par::Seq => one(c),
-            all => c.par_row_partition_mut(all.degree()).for_each(one),
-        }
+        });
     }
 }
 

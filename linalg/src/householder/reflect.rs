@@ -1,6 +1,6 @@
 //! One reflection `I - τ·v·v†`, on columns that lie in a slice.
 
-use pulp::{Arch, Simd, WithSimd};
+use pulp::{Simd, WithSimd};
 
 use crate::field::Field;
 
@@ -36,12 +36,12 @@ pub(crate) fn reflector<T: Field>(x: &mut [T]) -> (T, f64) {
 impl<T: Field> Columns<'_, T> {
     /// `C ← (I - τ·v·v†)·C`
     pub fn reflect_left(self, v: &[T], tau: T) {
-        Arch::new().dispatch(Reflection::<T, true> { columns: self, v, tau });
+        tensorhlo_machine::vectors().dispatch(Reflection::<T, true> { columns: self, v, tau });
     }
 
     /// `C ← C·(I - τ·v·v†)`
     pub fn reflect_right(self, v: &[T], tau: T) {
-        Arch::new().dispatch(Reflection::<T, false> { columns: self, v, tau });
+        tensorhlo_machine::vectors().dispatch(Reflection::<T, false> { columns: self, v, tau });
     }
 }
 

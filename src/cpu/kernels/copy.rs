@@ -82,6 +82,10 @@ impl Copy {
 
     unsafe fn run_boxes<T: Scalar>(&self, range: Range<usize>, operands: &Operands<T>) {
         let is_plain = operands.is_plain();
+        // Scaling in place by 1 changes nothing, and `machine::stream` may not copy a range onto itself.
+        if is_plain && std::ptr::eq(operands.lhs, operands.out) {
+            return;
+        }
         let (stream, full) = (self.is_large && is_plain, self.tiles.full());
         let staging = if is_plain && !stream || full.columns.is_empty() {
             0

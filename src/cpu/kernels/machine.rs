@@ -1,18 +1,14 @@
 //! What the kernels need to know of the processor, and the hints they give it.
 
 use std::cell::Cell;
-use std::sync::LazyLock;
 
-use pulp::{Arch, Simd, WithSimd};
+use pulp::{Simd, WithSimd};
 
 pub(in crate::cpu) const LINE: usize = 64;
 /// How much of each cache the kernels count on. Server processors of today have at least this.
 pub(super) const FIRST_CACHE: usize = 32 << 10;
 pub(in crate::cpu) const SECOND_CACHE: usize = 400 << 10;
 pub(super) const LAST_CACHE: usize = 20 << 20;
-
-/// The widest vectors that this processor has: AVX-512, AVX2 or NEON.
-pub(super) static ARCH: LazyLock<Arch> = LazyLock::new(Arch::new);
 
 /// The bytes in a vector, and how many of them fill a row of the matrix product's registers.
 #[inline(always)]
@@ -30,13 +26,13 @@ pub(super) fn vectors() -> (usize, usize) {
             vectors_of::<S>()
         }
     }
-    ARCH.dispatch(Ask)
+    tensorhlo_machine::vectors().dispatch(Ask)
 }
 
 /// Compiles `work` for the widest vectors. Only what is inlined into it gains.
 #[inline(always)]
 pub(super) fn vectorized(work: impl FnOnce()) {
-    ARCH.dispatch(work);
+    tensorhlo_machine::vectors().dispatch(work);
 }
 
 /// Lends `work` this thread's scratch memory: at least `bytes`, aligned to a line, with any contents.

@@ -13,7 +13,6 @@ mod method;
 mod progress;
 mod scalar;
 mod search;
-mod subnormals;
 mod tasks;
 mod threads;
 mod tiles;
@@ -22,6 +21,7 @@ mod traffic;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tensorhlo_linalg::Routine;
+use tensorhlo_machine::subnormals;
 
 use self::blocks::Blocks;
 use self::elementwise::Elementwise;

@@ -28,7 +28,12 @@ pub(super) trait Tasks: Sync + Sized {
     unsafe fn share<T: Scalar>(&self, team: Team, count: usize, scratch_len: usize, operands: &Operands<T>) {
         team.split(count, &|tasks| {
             machine::with_scratch(scratch_len * size_of::<T>(), |scratch| {
-                machine::ARCH.dispatch(Share { kernel: self, tasks, operands, scratch: scratch.cast() });
+                tensorhlo_machine::vectors().dispatch(Share {
+                    kernel: self,
+                    tasks,
+                    operands,
+                    scratch: scratch.cast(),
+                });
             });
         });
     }

@@ -6,13 +6,12 @@
 mod rotations;
 mod secular;
 
-use faer::linalg::matmul::matmul;
+use faer::Accum;
 use faer::prelude::*;
-use faer::{Accum, Par};
 
 use self::rotations::{Rotation, iterate};
 use self::secular::Roots;
-use crate::matrix::{largest, threads, zeros};
+use crate::matrix::{largest, multiply, threads, zeros};
 
 /// Parts of up to this many rows are solved by rotations.
 const LEAF: usize = 12;
@@ -67,20 +66,15 @@ impl Part<'_> {
         let (top_u, bottom_u) = blocks(self.u.rb_mut(), middle + 1, sides == Sides::Both);
         let (top_v, bottom_v) = blocks(self.v.rb_mut(), middle + 1, sides != Sides::Neither);
         let top_u = top_u.submatrix_mut(0, 0, if sides == Sides::Both { middle } else { 0 }, middle);
-        let mut top = Part { diagonal: top_diagonal, above: top_above, u: top_u, v: top_v, sides };
-        let mut bottom = Part {
+        let top = Part { diagonal: top_diagonal, above: top_above, u: top_u, v: top_v, sides };
+        let bottom = Part {
             diagonal: &mut bottom_diagonal[1..],
             above: &mut bottom_above[1..],
             u: bottom_u,
             v: bottom_v,
             sides,
         };
-        if threads::<f64>(500 * n * n) == Par::Seq {
-            top.solve(n);
-            bottom.solve(n);
-        } else {
-            rayon::join(|| top.solve(n), || bottom.solve(n));
-        }
+        tensorhlo_machine::map([top, bottom], threads::<f64>(500 * n * n), |mut half| half.solve(n));
         self.join(middle, wanted);
     }
 
@@ -137,15 +131,8 @@ impl Part<'_> {
                     .for_each(|(mut column, j)| column.copy_from(half.rb().col(*j)));
                 let (mixed, unchanged) = old.split_at_col(used.len());
                 half.rb_mut().get_mut(.., live.len()..n).copy_from(unchanged);
-                let par = threads::<f64>(mixed.nrows() * used.len() * vectors.ncols());
-                matmul(
-                    half.get_mut(.., first..live.len()),
-                    Accum::Replace,
-                    mixed,
-                    vectors.get(used, ..),
-                    1.0,
-                    par,
-                );
+                let target = half.get_mut(.., first..live.len());
+                multiply(target, Accum::Replace, mixed, vectors.get(used, ..), 1.0);
             }
         }
         let values = roots.values().map(|value| value * scale).chain(dead.iter().map(|j| self.diagonal[*j]));

@@ -3,7 +3,7 @@
 use std::array::from_fn;
 
 use faer::prelude::*;
-use pulp::{Arch, Simd, WithSimd};
+use pulp::{Simd, WithSimd};
 
 use crate::matrix::zeros;
 
@@ -35,7 +35,7 @@ impl Root {
 
 impl Roots {
     pub fn new(poles: Vec<f64>, z: Vec<f64>) -> Self {
-        Arch::new().dispatch(Self { poles, z, roots: Vec::new() })
+        tensorhlo_machine::vectors().dispatch(Self { poles, z, roots: Vec::new() })
     }
 
     pub fn values(&self) -> impl Iterator<Item = f64> {
@@ -45,7 +45,7 @@ impl Roots {
     /// The left and right vectors of the roots from `first` on, with their rows in `order`.
     pub fn vectors(&self, order: &[usize], first: usize, with_left: bool) -> [Mat<f64>; 2] {
         let [poles, z] = [&self.poles, &self.z].map(|all| Vec::from_iter(order.iter().map(|k| all[*k])));
-        Arch::new().dispatch(Vectors { poles, z, roots: &self.roots[first..], with_left })
+        tensorhlo_machine::vectors().dispatch(Vectors { poles, z, roots: &self.roots[first..], with_left })
     }
 
     /// The terms of the poles below each `σ` and of those above, and their slopes.

@@ -1,16 +1,26 @@
 //! The processor's flush-to-zero mode. XLA turns it on around custom calls, and a new thread inherits it.
 
+#![allow(unsafe_code)]
+
 /// Puts the thread's floating-point mode back when dropped.
-pub(super) struct Restore(Option<control::Register>);
+pub struct Restore(Option<control::Register>);
 
 /// Makes this thread compute with subnormals.
-pub(super) fn keep() -> Restore {
+pub fn keep() -> Restore {
     let mode = control::read();
     let flushing = mode & control::FLUSH != 0;
     if flushing {
         control::write(mode & !control::FLUSH);
     }
     Restore(flushing.then_some(mode))
+}
+
+/// Makes this thread flush subnormals to zero, as XLA does.
+#[cfg(test)]
+pub(crate) fn flush() -> Restore {
+    let mode = control::read();
+    control::write(mode | control::FLUSH);
+    Restore(Some(mode))
 }
 
 impl Drop for Restore {
