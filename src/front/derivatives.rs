@@ -111,20 +111,24 @@ impl Pass {
                         .map(|own| own.structure().map_or("dense".into(), ToString::to_string));
                     Err(Error::Argument(format!("`{name}` is {given}, but `{owner}` is {wanted}")))
                 }
-                Some(mut seed)
-                    if [&ty.shape, &role.whole(&ty).shape].contains(&&builder.ty(seed).shape)
-                        && builder.ty(seed).dtype.kind() <= ty.dtype.kind() =>
-                {
-                    if builder.ty(seed).shape != ty.shape {
-                        seed = builder.diagonal(seed);
+                Some(seed) => {
+                    let is_diagonal = builder.origin.operands[seed.0] == Role::Diagonal;
+                    let seed = if is_diagonal && *role != Role::Diagonal {
+                        builder.diagonal_matrix(seed)
+                    } else {
+                        seed
+                    };
+                    let (given, whole) = (builder.ty(seed).clone(), role.whole(&ty));
+                    if ![&ty.shape, &whole.shape].contains(&&given.shape)
+                        || given.dtype.kind() > ty.dtype.kind()
+                    {
+                        return Err(Error::Argument(format!(
+                            "`{name}` is {given}, but `{owner}` is {whole}"
+                        )));
                     }
+                    let seed = if given.shape == ty.shape { seed } else { builder.diagonal(seed) };
                     Ok(builder.convert(seed, ty.dtype))
                 }
-                Some(seed) => Err(Error::Argument(format!(
-                    "`{name}` is {}, but `{owner}` is {}",
-                    builder.ty(seed),
-                    role.whole(&ty)
-                ))),
             }
         };
         owners.iter().zip(roles).map(seed).collect()

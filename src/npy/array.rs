@@ -19,6 +19,9 @@ const NATIVE: [(DType, &str); 7] = [
     (DType::C128, "c16"),
 ];
 
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+
+#[derive(Clone)]
 pub(super) struct Header {
     pub ty: Type,
     kind: TypeChar,
@@ -37,7 +40,7 @@ const DEEPEST_HEADER: i32 = 8;
 fn text(reader: &mut dyn Read) -> io::Result<Vec<u8>> {
     let mut text = Vec::new();
     reader.take(12).read_to_end(&mut text)?;
-    let end = match text.strip_prefix(b"\x93NUMPY") {
+    let end = match text.strip_prefix(MAGIC) {
         Some(&[1, _, a, b, _, _]) => 10 + u64::from(u16::from_le_bytes([a, b])),
         Some(&[_, _, a, b, c, d]) => 12 + u64::from(u32::from_le_bytes([a, b, c, d])),
         _ => return Ok(text),
@@ -60,11 +63,15 @@ fn text(reader: &mut dyn Read) -> io::Result<Vec<u8>> {
     Ok(text)
 }
 
+fn parse_header(reader: &mut dyn Read) -> io::Result<NpyHeader> {
+    text(reader)
+        .and_then(|text| NpyHeader::from_reader(&text[..]))
+        .map_err(|cause| io::Error::other(format!("not a NumPy array ({cause})")))
+}
+
 impl Header {
     pub fn read(reader: &mut dyn Read) -> io::Result<Self> {
-        let header = text(reader)
-            .and_then(|text| NpyHeader::from_reader(&text[..]))
-            .map_err(|cause| io::Error::other(format!("not a NumPy array ({cause})")))?;
+        let header = parse_header(reader)?;
         let unsupported =
             || io::Error::other(format!("its type {} is not one that tensors hold", header.dtype().descr()));
         let npyz::DType::Plain(stored) = header.dtype() else { return Err(unsupported()) };
@@ -82,20 +89,35 @@ impl Header {
         Ok(Self { ty, kind, size, big_endian, column_major })
     }
 
+    /// The bytes of data that follow the header.
+    pub fn data_bytes(&self) -> f64 {
+        volume(self.ty.shape.iter().copied()) * self.size as f64
+    }
+
     /// `available` bounds the bytes that `reader` has, so that a false header allocates nothing.
-    pub fn read_data(self, reader: &mut dyn Read, available: u64) -> io::Result<Tensor> {
-        let cut_short = || io::Error::other(format!("the data ends before the end of {}", self.ty));
-        if volume(self.ty.shape.iter().copied()) * self.size as f64 > available as f64 {
-            return Err(cut_short());
+    pub fn check_length(&self, available: u64) -> io::Result<()> {
+        if self.data_bytes() > available as f64 {
+            return Err(self.cut_short());
         }
-        self.ty.check_size().map_err(io::Error::other)?;
+        self.ty.check_size().map_err(io::Error::other)
+    }
+
+    fn cut_short(&self) -> io::Error {
+        io::Error::other(format!("the data ends before the end of {}", self.ty))
+    }
+
+    /// The data of a header that has passed [`Header::check_length`].
+    pub fn read_data(self, reader: &mut dyn Read) -> io::Result<Tensor> {
         let mut data = Buffer::new(self.ty.len() * self.size).map_err(io::Error::other)?;
         reader.read_exact(&mut data).map_err(|cause| {
-            if cause.kind() == io::ErrorKind::UnexpectedEof { cut_short() } else { cause }
+            if cause.kind() == io::ErrorKind::UnexpectedEof { self.cut_short() } else { cause }
         })?;
-        // An archive checks its checksum on reaching the end of an entry.
-        io::copy(&mut reader.take(1), &mut io::sink())?;
         self.decode(data).map_err(io::Error::other)
+    }
+
+    /// The header of the next `len` elements, as a vector.
+    pub fn line(&self, len: usize) -> Self {
+        Self { ty: Type::new(self.ty.dtype, &[len]), column_major: false, ..self.clone() }
     }
 
     fn decode(self, mut data: Buffer) -> Result<Tensor, Error> {
@@ -108,7 +130,9 @@ impl Header {
             let widen = |bytes: &[u8]| {
                 let mut wide = [if kind == TypeChar::Int && bytes[size - 1] >= 0x80 { 0xff } else { 0 }; 8];
                 wide[..size].copy_from_slice(bytes);
-                Number::Integer(i64::from_le_bytes(wide))
+                let value = i64::from_le_bytes(wide);
+                // Any byte but 0 is true.
+                Number::Integer(if kind == TypeChar::Bool { value.min(1) } else { value })
             };
             Tensor::from_numbers(&ty, data.chunks_exact(size).map(widen))?
         } else {
@@ -125,16 +149,50 @@ impl Header {
     }
 }
 
-pub(super) fn write(tensor: &Tensor, writer: &mut dyn Write) -> io::Result<()> {
-    let Some((_, code)) = NATIVE.iter().find(|(dtype, _)| *dtype == tensor.dtype()) else {
-        return write(&tensor.cast(DType::F32).map_err(io::Error::other)?, writer);
+/// Writes the header of an array of the shape `shape`, and returns `elements` in the type that it announces.
+/// NumPy has no `bf16`, so that becomes `f32`.
+pub(super) fn begin(elements: &Tensor, shape: &[usize], writer: &mut dyn Write) -> io::Result<Tensor> {
+    let Some((_, code)) = NATIVE.iter().find(|(dtype, _)| *dtype == elements.dtype()) else {
+        return begin(&elements.cast(DType::F32).map_err(io::Error::other)?, shape, writer);
     };
-    let dtype = npyz::DType::Plain(format!("<{code}").parse().map_err(io::Error::other)?);
-    let shape: Vec<u64> = tensor.shape().iter().map(|extent| *extent as u64).collect();
-    npyz::WriteOptions::new_header_only()
-        .dtype(dtype)
-        .shape(&shape)
-        .writer(writer)
-        .write_header_only()?
-        .write_all(tensor.bytes().map_err(io::Error::other)?)
+    write_header(&format!("<{code}"), shape, writer)?;
+    Ok(elements.clone())
+}
+
+fn write_header(code: &str, shape: &[usize], writer: &mut dyn Write) -> io::Result<()> {
+    let dtype = npyz::DType::Plain(code.parse().map_err(io::Error::other)?);
+    let shape: Vec<u64> = shape.iter().map(|extent| *extent as u64).collect();
+    npyz::WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(writer).write_header_only()?;
+    Ok(())
+}
+
+/// Writes an array of rank 0 that holds one string of bytes.
+pub(super) fn write_string(string: &str, writer: &mut dyn Write) -> io::Result<()> {
+    write_header(&format!("|S{}", string.len()), &[], writer)?;
+    writer.write_all(string.as_bytes())
+}
+
+/// Reads an array that holds one string, as NumPy saves a Python `bytes` or `str`.
+pub(super) fn read_string(reader: &mut dyn Read) -> io::Result<String> {
+    let header = parse_header(reader)?;
+    let no_string =
+        || io::Error::other(format!("it is an array of {}, not one string", header.dtype().descr()));
+    let npyz::DType::Plain(stored) = header.dtype() else { return Err(no_string()) };
+    let character_bytes = match stored.type_char() {
+        _ if header.shape().iter().any(|extent| *extent != 1) => return Err(no_string()),
+        TypeChar::ByteStr => 1,
+        TypeChar::UnicodeStr => 4,
+        _ => return Err(no_string()),
+    };
+    let mut bytes = Vec::new();
+    reader.take(stored.size_field().saturating_mul(character_bytes)).read_to_end(&mut bytes)?;
+    let string = if character_bytes == 1 {
+        String::from_utf8(bytes).ok()
+    } else {
+        let decode =
+            if stored.endianness() == Endianness::Big { u32::from_be_bytes } else { u32::from_le_bytes };
+        bytes.as_chunks().0.iter().map(|code| char::from_u32(decode(*code))).collect()
+    };
+    let string = string.ok_or_else(|| io::Error::other("it is not valid Unicode"))?;
+    Ok(string.trim_end_matches('\0').into())
 }

@@ -50,8 +50,9 @@ impl Entry {
     pub fn write(&self, payload: &[u8]) -> Option<()> {
         let folder = self.0.parent()?;
         fs::create_dir_all(folder).ok()?;
-        write_whole(&self.0, |file| {
-            file.write_all(&Sha256::digest(payload)).and_then(|()| file.write_all(payload))
+        write_whole(&self.0, |output| {
+            output.writer.write_all(&Sha256::digest(payload))?;
+            output.writer.write_all(payload)
         })
         .ok()?;
         evict(folder, CAPACITY).ok()

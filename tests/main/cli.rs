@@ -105,12 +105,6 @@ fn derivatives() {
         printed(&["--einsum=ij,j->i", "f32[2,3]", "f32[3]", "--grad", "--cotangent", "f32[2]"])
             .contains("(0, 1, cotangent_result)")
     );
-    for command in ["plan", "bench"] {
-        assert!(
-            printed(&[command, "--json", "--grad", "--einsum=ij,j->i", "f32[2,3]", "f32[3]"])
-                .starts_with('{')
-        );
-    }
     for (flags, cause) in [
         (&["--grad=B"][..], "`B` is not an operand"),
         (&["--grad", "--cotangent", "f64[2]"], "`cotangent_s` is f64[2], but `s` is f64[]"),
@@ -118,6 +112,58 @@ fn derivatives() {
     ] {
         assert!(refused(&mut code_hlo(&[&[square, a, "α=2"], flags].concat()), 1).contains(cause), "{cause}");
     }
+}
+
+#[test]
+fn plan_and_bench_count_the_work_of_gradients() {
+    // The product takes 20·30 multiply-adds, and so does each of its two gradients.
+    let product = ["--einsum=ij,j->i", "f32[20,30]", "f32[30]"];
+    for (flags, multiply_adds) in [(&[][..], 600.0), (&["--grad", "--cotangent", "f32[20]"], 1800.0)] {
+        let report = |command: &[&str]| printed(&[command, &product, flags].concat());
+        let plan: Value = serde_json::from_str(&report(&["plan", "--json"])).unwrap();
+        assert_eq!(10f64.powf(plan["log10_cost"].as_f64().unwrap()).round(), multiply_adds);
+
+        // The rate times the median is the work that was timed, whatever the time is.
+        let timing = report(&["bench"]);
+        let field = |name: &str| timing.split_once(name).unwrap().1.split_whitespace().next().unwrap();
+        let (digits, unit) = field("median").split_at(field("median").find(char::is_alphabetic).unwrap());
+        let power = ["s", "ms", "µs", "ns"].iter().position(|own| *own == unit).unwrap();
+        let median = digits.parse::<f64>().unwrap() / 1000f64.powi(power as i32);
+        let work = median * field("rate").parse::<f64>().unwrap();
+        assert!((work / multiply_adds - 1.0).abs() < 0.01, "{timing}");
+    }
+}
+
+#[test]
+fn a_number_may_be_a_fraction_or_another_constant() {
+    for (number, twice) in [
+        ("1/2", "1.0"),
+        ("-3//4", "-1.5"),
+        ("(1+2im)/4", "0.5+1.0im"),
+        ("sqrt(9)/2", "3.0"),
+        ("pi/2", "3.141592653589793"),
+    ] {
+        assert_eq!(printed(&["run", "s = 2*a", &format!("a={number}")]).trim(), twice);
+    }
+    for word in ["a=1/", "a=1/b", "a=ones(2)", "a=data/x"] {
+        assert!(refused(&mut code_hlo(&["run", "s = 2*a", word]), 2).contains("is not a type"), "{word}");
+    }
+}
+
+#[test]
+fn a_setting_may_come_from_a_file() -> tensorhlo::Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let [archive, single] =
+        ["data.npz", "rank.npy"].map(|name| folder.path().join(name).display().to_string());
+    let a = crate::support::diag(&[1.0, 4.0, 2.0]).to_dense()?;
+    tensorhlo::write_npz(&archive, [("A", &a), ("D", &Tensor::new(2)?), ("tol", &Tensor::new(1.5)?)])?;
+    Tensor::new(1)?.write_npy(&single)?;
+    let by_rank = "s[k] := svd_vals(A[a,b]; rank=D)";
+    assert_eq!(printed(&["run", by_rank, &archive]), "[4.0, 2.0]\n");
+    assert_eq!(printed(&["run", by_rank, &archive, &format!("D={single}")]), "[4.0]\n");
+    assert_eq!(printed(&["run", "s[k] := svd_vals(A[a,b]; atol=tol)", &archive]), "[4.0, 2.0]\n");
+    assert!(printed(&[by_rank, &archive]).contains("-> tensor<2xf64>"));
+    Ok(())
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn a_module_has_one_call_that_computes_only_the_kept_vectors() {
 fn the_command_runs_cuts_by_value_and_their_gradients() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
     let [input, output] = ["a.npy", "out.npz"].map(|name| folder.path().join(name).display().to_string());
-    diag(&[1.0, 4.0, 1e-3]).write_npy(&input)?;
+    diag(&[1.0, 4.0, 1e-3]).to_dense()?.write_npy(&input)?;
     let (source, a) = ("U[a,k], S[k,l], V[l,b], err := svd(A[a,b]; rank=3, rtol=tol)", format!("A={input}"));
     assert!(printed(&["run", source, &a, "tol=0.01"]).contains("S = diag([4.0, 1.0])\n"));
     printed(&["run", source, &a, "tol=0.5", "-o", &output, "--target", "portable"]);

@@ -8,6 +8,9 @@ use clap::{CommandFactory, Parser, ValueEnum, ValueHint};
 
 use crate::Failure;
 
+/// In place of a file, this means the standard input or output.
+pub const STANDARD_STREAM: &str = "-";
+
 const USAGE: &str = "code_hlo       SOURCE OPERAND...  [--emit FORM]            print the module
        code_hlo run   SOURCE OPERAND...  [-o OUT.npy|OUT.npz]     run it
        code_hlo plan  SOURCE OPERAND...  [--json] [--svg FILE]    show order, cost and memory
@@ -17,8 +20,9 @@ const USAGE: &str = "code_hlo       SOURCE OPERAND...  [--emit FORM]            
 
 const FORMS: &str = "\
 SOURCE   'C[i,j] := A[i,k]*B[k,j]'  |  -f program.tensor  |  --einsum=ik,kj->ij
-OPERAND  A=f64[5,5]  |  A=a.npy  |  alpha=2.5  |  data.npz (binds its arrays by name)
+OPERAND  A=f64[5,5]  |  A=a.npy  |  alpha=2.5  |  beta=1/3  |  data.npz (binds its arrays by name)
          With --einsum they come in order and without names. A bare type gets random data.
+         A file may be a pipe, and - is the standard input or output.
          The types are f16 bf16 f32 f64 c64 c128 i32 i64.";
 
 const COMMANDS: [(&str, Command); 4] = [

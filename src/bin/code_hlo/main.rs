@@ -3,16 +3,19 @@
 mod arguments;
 mod bench;
 mod operands;
+mod output;
 mod progress;
 mod report;
 
 use std::fmt;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use arguments::{Command, Emit, Job};
+use arguments::{Command, Emit, Job, STANDARD_STREAM};
 use operands::Operands;
+use output::Destination;
 use tensorhlo::{Device, Engine, Error, Notation, Options, Ranks, Target, Tensor};
 
 /// XLA's time to compile grows with the square of the calls, so for more than these `run` calls the kernels itself.
@@ -91,6 +94,11 @@ fn execute(job: &Job, ranks: Option<&Ranks>, out: &mut impl Write) -> Result<(),
     let writes = ranks.is_none_or(|ranks| ranks.rank() == 0);
     let notation = match (&job.flags.einsum, &job.flags.file) {
         (Some(text), _) => Notation::einsum(text)?,
+        (_, Some(path)) if path == Path::new(STANDARD_STREAM) => {
+            // One byte past the limit is enough for the parser to refuse it.
+            let text = io::read_to_string(io::stdin().take(tensorhlo_grammar::MAX_SOURCE as u64 + 1));
+            Notation::parse(&text.map_err(|cause| Error::File { path: path.clone(), cause })?)?
+        }
         (_, Some(path)) => Notation::read(path)?,
         _ => Notation::parse(&job.source)?,
     };
@@ -104,8 +112,9 @@ fn execute(job: &Job, ranks: Option<&Ranks>, out: &mut impl Write) -> Result<(),
     (options.search_seconds, options.memory_limit) = (job.flags.search_seconds, job.flags.memory_limit);
     options.split_exponent = job.flags.split_exponent;
     (options.grad, options.jvp) = (job.flags.grad.clone(), job.flags.jvp.clone());
+    options.numbers = operands.numbers()?;
     // Random data is not Hermitian.
-    (options.numbers, options.hermitian_part) = (operands.numbers(), operands.has_random());
+    options.hermitian_part = operands.has_random();
     let types = operands.types()?;
     let types: Vec<_> = types.iter().map(|(name, ty)| (name.as_str(), ty.clone())).collect();
     let target = job.flags.target.map_or(Target::Cpu, Into::into);
@@ -120,11 +129,17 @@ fn execute(job: &Job, ranks: Option<&Ranks>, out: &mut impl Write) -> Result<(),
         Command::Bench if target == Target::Cpu => Engine::Direct,
         _ => Engine::Pjrt(target),
     };
-    let destination =
-        |results| writes.then(|| report::Destination::new(job.flags.output.as_deref(), results)).transpose();
+    let destination = |operands: &Operands, results: &[&str]| {
+        writes.then(|| Destination::new(job, operands, results)).transpose()
+    };
+    let side_file = |path: &Option<PathBuf>| {
+        path.as_deref().map(|path| output::side_file(job, &operands, path)).transpose()
+    };
+    let svg = side_file(&job.flags.svg)?;
+    let tables = side_file(&job.flags.tables)?;
     if matches!(job.command, Command::Run | Command::Bench) && notation.cuts_by_value(&types, &options)? {
         // Such a program is not known in advance, so it cannot be divided.
-        if destination(notation.results().len())?.is_none() {
+        if destination(&operands, &notation.results())?.is_none() {
             return Ok(());
         }
         let named = Vec::from_iter(types.iter().map(|(name, _)| *name).zip(operands.load(device)?));
@@ -136,7 +151,8 @@ fn execute(job: &Job, ranks: Option<&Ranks>, out: &mut impl Write) -> Result<(),
             return Ok(report::timing(&bench::measure(Duration::ZERO, run)?, None, job.flags.json, out)?);
         }
         let results = progress::show(None, run)?;
-        return destination(results.len())?.map_or(Ok(()), |place| place.write(&results, out));
+        let names = Vec::from_iter(results.iter().map(|(name, _)| name.as_str()));
+        return destination(&operands, &names)?.map_or(Ok(()), |place| place.write(&results, out));
     }
     let program = match ranks {
         Some(ranks) => ranks.program(&notation, &types, &options),
@@ -146,7 +162,7 @@ fn execute(job: &Job, ranks: Option<&Ranks>, out: &mut impl Write) -> Result<(),
         Command::Print => {
             let module = || {
                 let module = program.stablehlo(job.flags.target.map_or(Target::Portable, Into::into))?;
-                job.flags.tables.iter().try_for_each(|path| report::tables(&module, path)).map(|()| module)
+                tables.iter().try_for_each(|path| report::tables(&module, path)).map(|()| module)
             };
             match job.flags.emit.unwrap_or(Emit::Stablehlo) {
                 Emit::Stablehlo => write!(out, "{}", module()?)?,
@@ -164,11 +180,12 @@ fn execute(job: &Job, ranks: Option<&Ranks>, out: &mut impl Write) -> Result<(),
             }
         }
         Command::Plan => {
-            job.flags.svg.iter().try_for_each(|path| program.write_svg(path))?;
+            svg.iter().try_for_each(|path| program.write_svg(path))?;
             report::plan(&program.cost(), job.flags.json, out)?;
         }
         Command::Run => {
-            let destination = destination(program.results().len())?;
+            let names = Vec::from_iter(program.results().map(|(name, _)| name));
+            let destination = destination(&operands, &names)?;
             let is_long = job.flags.target.is_none() && device == Device::CPU && calls(&program) > LONG;
             let engine = if is_long { Engine::Direct } else { engine };
             let results = match ranks.filter(|ranks| ranks.count() > 1) {

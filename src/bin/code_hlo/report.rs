@@ -1,66 +1,13 @@
-//! What the commands print and write.
+//! What the commands other than `run` print and write.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
 use serde_json::json;
-use tensorhlo::{Cost, Device, Module, Tensor};
+use tensorhlo::{Cost, Device, Module};
 
-use crate::Failure;
 use crate::bench::Timing;
-use crate::operands::has_extension;
-
-/// Where the results of `run` go.
-pub enum Destination<'a> {
-    Printed,
-    Npy(&'a Path),
-    Npz(&'a Path),
-}
-
-impl<'a> Destination<'a> {
-    /// Finds what is wrong with `-o` before the work is done, rather than after.
-    pub fn new(path: Option<&'a Path>, results: usize) -> Result<Self, Failure> {
-        let Some(path) = path else { return Ok(Self::Printed) };
-        if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
-            folder.metadata().map_err(|cause| tensorhlo::Error::File { path: folder.into(), cause })?;
-        }
-        match results {
-            _ if has_extension(path, "npz") => Ok(Self::Npz(path)),
-            1 if has_extension(path, "npy") => Ok(Self::Npy(path)),
-            1 => Err(Failure::Usage(format!("the output file {} must end in .npy or .npz", path.display()))),
-            count => Err(Failure::Usage(format!(
-                "the program has {count} results, so the output file must be an .npz"
-            ))),
-        }
-    }
-
-    pub fn write(self, results: &[(String, Tensor)], out: &mut impl Write) -> Result<(), Failure> {
-        let named = results.iter().map(|(name, tensor)| (name.as_str(), tensor));
-        match self {
-            Self::Npy(path) => results[0].1.write_npy(path)?,
-            Self::Npz(path) => tensorhlo::write_npz(path, named)?,
-            Self::Printed => {
-                for (name, tensor) in named {
-                    if results.len() > 1 {
-                        write!(
-                            out,
-                            "{name} ={}",
-                            if tensor.shape().len() > 1 && !tensor.is_diagonal() { '\n' } else { ' ' }
-                        )?;
-                    }
-                    // Only a person gets a large result abridged.
-                    if io::stdout().is_terminal() {
-                        writeln!(out, "{tensor}")
-                    } else {
-                        writeln!(out, "{tensor:#}")
-                    }?;
-                }
-            }
-        }
-        Ok(())
-    }
-}
 
 pub fn devices(out: &mut impl Write) -> io::Result<()> {
     Device::survey().into_iter().try_for_each(|(kind, found)| match found {
