@@ -95,7 +95,8 @@ def output(command: list[str], deadline: float, **environment: str) -> str | Non
             timeout=max(deadline - time.monotonic(), 0),
             check=False,
         )
-    except subprocess.TimeoutExpired:
+    except subprocess.TimeoutExpired as late:
+        print((late.stdout or b"").decode(errors="replace")[-6000:])
         print(f"out of time: {' '.join(command):.100}")
         return None
     if done.returncode:
@@ -221,8 +222,15 @@ def main() -> int:
         return 1
 
     start = time.monotonic()
-    print(output([cli, "devices"], start + SUITE_ENDS))
-    report = output([tests, "conformance"], start + SUITE_ENDS, TENSORHLO_TEST_DEVICE=device)
+    devices = output([cli, "devices"], start + SUITE_ENDS) or ""
+    print(devices)
+    suite = [tests, "conformance"]
+    if device != "xla":
+        suite.append("--include-ignored")
+        if "gpu:1" not in devices:
+            print("there is one GPU, so groups are left out")
+            suite += ["--skip", "groups"]
+    report = output(suite, start + SUITE_ENDS, TENSORHLO_TEST_DEVICE=device)
     print("conformance:", report.strip().splitlines()[-1] if report else "FAILED", flush=True)
     few, many = (launches(cli, device, charges, start + LAUNCHES_END) for charges in (4, 13))
     print(f"launches of a permute: {few} for 44 blocks, {many} for 1,469")

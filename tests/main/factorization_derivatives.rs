@@ -207,7 +207,7 @@ fn values_of_zero() {
 }
 
 #[test]
-pub fn pitfalls_26_and_27_at_any_scale() {
+pub fn gradients_at_equal_and_zero_values_hold_at_any_scale() {
     on_every_engine(|| {
         for scale in [1.0, 1e-40, 1e40] {
             let a = (diag(&[2.0, 2.0, 1.0]).to_dense()? * scale)?;

@@ -281,7 +281,7 @@ fn results_repeat_on_every_engine_and_in_every_layout() {
 }
 
 #[test]
-fn the_values_of_pitfalls_30_and_32() -> Result<()> {
+fn integer_input_and_a_spectrum_over_ten_decades() -> Result<()> {
     assert_eq!(format!("{:.6}", linalg::svd_vals(array![[1, 2], [3, 4]])?), "[5.464986, 0.365966]");
     let spectrum = Vec::from_iter((0..96).map(|k| 10f64.powf(-10.0 * f64::from(k) / 95.0)));
     let a = with_spectrum(0, DType::C128, [96, 96], &spectrum, false);

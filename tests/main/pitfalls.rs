@@ -2,7 +2,7 @@
 
 use tensorhlo::{AsOperand, DType, Engine, Target, Tensor, c128, tensor};
 
-use crate::support::{check, execute, filled, options, program, program_with, real, run, values};
+use crate::support::{check, execute, fault, filled, options, program, program_with, real, run, values};
 
 fn operands() -> [(&'static str, Tensor); 5] {
     [
@@ -145,11 +145,10 @@ fn a_cube_is_contracted_in_pairs() {
 
 #[test]
 fn a_result_that_cannot_fit_is_named_by_its_size() {
-    let x = filled(DType::F64, &[4096], 1.0);
+    let x = filled(DType::F64, &[1 << 17], 1.0);
     let outer = program("T[i,j,k] := x[i]*x[j]*x[k]", &[("x", &x)]).unwrap();
-    assert!(outer.cost().to_string().contains("512 GiB"));
-    // On a machine that has as much, it is not an error.
-    assert!(outer.load(Engine::Direct).err().is_none_or(|error| error.to_string().contains("512 GiB")));
+    assert!(outer.cost().to_string().contains("16 PiB"), "{}", outer.cost());
+    assert!(fault(outer.load(Engine::Direct)).contains("the results need 16 PiB"));
 }
 
 #[test]

@@ -61,7 +61,10 @@ fn every_factorization_rebuilds_its_tensor_on_the_right_spaces() {
                 assert_eq!(linalg::polar(&t)?.0.structure(), t.structure());
                 let null = linalg::left_null(&t, None)?;
                 assert_eq!(bond(&null), rows.without(&rows.infimum(&columns)?)?);
-                [&null, &linalg::qr_full(&t)?.0].into_iter().for_each(assert_isometry);
+                if bond(&null).dim() > 0.0 {
+                    assert_isometry(&null);
+                }
+                assert_isometry(&linalg::qr_full(&t)?.0);
                 assert!(
                     size(null.adjoint()?.compose(&t))
                         + size(t.compose(&linalg::right_null(&t, Some(1e-12))?.adjoint()?))

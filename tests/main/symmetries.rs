@@ -98,11 +98,13 @@ pub fn map<const M: usize, const N: usize>(
     Structure::new(codomain, domain).unwrap().random(dtype, rng.u64(..)).unwrap()
 }
 
+/// Equal to within rounding. Tensors without any elements are refused, since they would all be equal.
 #[track_caller]
 pub fn assert_same(found: &Tensor, expected: &Tensor) {
     assert_eq!((found.structure(), found.shape()), (expected.structure(), expected.shape()));
     let [a, b] = [found, expected]
         .map(|own| if own.structure().is_some() { values(&own.parameters().unwrap()) } else { values(own) });
+    assert!(!b.is_empty(), "there is nothing to compare in {expected}");
     let scale = b.iter().map(|z| z.norm()).fold(1.0, f64::max);
     assert!(a.iter().zip(&b).all(|(a, b)| (a - b).norm() <= 1e-11 * scale), "{found}\nis not\n{expected}");
 }

@@ -68,7 +68,7 @@ fn each_side_of_a_combination_sees_all_values() {
 }
 
 #[test]
-fn pitfall_31() {
+fn each_setting_keeps_the_values_that_it_should() {
     on_every_engine(|| {
         let check = |(_, s, _, error): (Tensor, Tensor, Tensor, Tensor), count: usize, expected: f64| {
             assert_eq!(s.shape(), [count; 2]);

@@ -1,4 +1,4 @@
-//! Several devices share the slices. A machine with one GPU has only the group of that one.
+//! Several devices share the slices. On a machine with one GPU, add `--skip groups`.
 
 use tensorhlo::{AsOperand, DType, Device, Engine, Result, Tensor, jit, tensor, value_and_gradient};
 
@@ -10,7 +10,10 @@ fn groups() -> Vec<Device> {
     let plugin = name().split(':').next().unwrap().to_owned();
     let found =
         ["0,1", "0,1,2", "1,3"].iter().filter_map(|members| format!("{plugin}:{members}").parse().ok());
-    Some(Vec::from_iter(found)).filter(|all| !all.is_empty()).unwrap_or(vec![device()])
+    let found = Vec::from_iter(found);
+    let least = if plugin == "xla" { 3 } else { 1 };
+    assert!(found.len() >= least, "{} has too few neighbours to form a group", device());
+    found
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! The default is `xla`, the CPU plugin on a GPU's path through the code. On another device, that plugin is not needed.
 
+mod at_size;
 mod groups;
 mod residence;
 mod solvers;
@@ -55,7 +56,7 @@ borrowed! {
     diagonal: functions_and_sums_stay_diagonal its_tangents_and_gradients_are_diagonal;
     factorizations: svd truncated_svd eigh eig qr_and_lq polar_and_null_spaces solve_inverse_and_functions
         bad_matrices_are_errors_that_name_the_operation;
-    factorization_derivatives: pitfalls_26_and_27_at_any_scale;
+    factorization_derivatives: gradients_at_equal_and_zero_values_hold_at_any_scale;
     truncation: a_filter_keeps_the_vectors_of_its_values the_kept_sizes_select_the_next_stage;
     tensorkit: contractions;
     symmetric: for_bosons_every_network_commutes_with_the_dense_form
