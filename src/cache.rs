@@ -43,12 +43,22 @@ impl<T, K: Hash + Eq> Cache<T, K> {
 
     /// `bytes` counts the tables in `value`. The latest entry stays, however large it is.
     pub fn put(&self, key: K, value: T, bytes: usize) -> Arc<T> {
-        let (value, entries) = (Arc::new(value), &mut *lock(&self.entries));
+        let value = Arc::new(value);
+        // Dropping an entry can run code of the user's or of a plugin, so that waits until the lock is released.
+        let mut evicted = Vec::new();
+        let mut entries = lock(&self.entries);
         entries.bytes += bytes;
-        entries.bytes -= entries.by_key.put(key, (value.clone(), bytes)).map_or(0, |old| old.1);
-        while entries.by_key.len() > if entries.bytes > MOST_BYTES { 1 } else { self.most } {
-            entries.bytes -= entries.by_key.pop_lru().map_or(0, |(_, old)| old.1);
+        if let Some((old, old_bytes)) = entries.by_key.put(key, (value.clone(), bytes)) {
+            entries.bytes -= old_bytes;
+            evicted.push(old);
         }
+        while entries.by_key.len() > if entries.bytes > MOST_BYTES { 1 } else { self.most }
+            && let Some((_, (old, old_bytes))) = entries.by_key.pop_lru()
+        {
+            entries.bytes -= old_bytes;
+            evicted.push(old);
+        }
+        drop(entries);
         value
     }
 }

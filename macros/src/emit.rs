@@ -15,7 +15,8 @@ pub fn call(transcript: &Transcript) -> syn::Result<TokenStream> {
     let results: Vec<Ident> = (0..program.new_results().len()).map(|i| local("result", i)).collect();
 
     let operands = program.operands();
-    let (mut borrows, mut reads, mut updates, mut stores) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut borrows, mut reads, mut updates) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut checks, mut stores) = (Vec::new(), Vec::new());
     for (i, operand) in operands.iter().enumerate() {
         let unknown = || {
             let (name, span) = (&operand.name.text, &operand.name.span);
@@ -53,12 +54,18 @@ pub fn call(transcript: &Transcript) -> syn::Result<TokenStream> {
         } else {
             quote_spanned!(span=> #place.old_value())
         });
+        checks.push(quote_spanned!(span=> match &#update {
+            ::core::option::Option::Some(#update) => #place.check_value(#update),
+            ::core::option::Option::None => ::core::result::Result::Ok(()),
+        }));
         stores.push(quote_spanned!(span=> match #update {
             ::core::option::Option::Some(#update) => #place.set_value(#update),
             ::core::option::Option::None => ::core::result::Result::Ok(()),
         }));
         updates.push(update);
     }
+    // No target is stored before all are known to take their values. A lone one fails without a change.
+    let steps = if stores.len() > 1 { [checks, stores].concat() } else { stores };
     let aliases = aliases::checks(&program, transcript)?;
     let names = operands.iter().map(|operand| &operand.name.text);
     let (outcome, fault) = (local("outcome", 0), local("fault", 0));
@@ -77,7 +84,9 @@ pub fn call(transcript: &Transcript) -> syn::Result<TokenStream> {
             );
             match #outcome {
                 ::core::result::Result::Ok(([#(#results),*], [#(#updates),*])) => {
-                    ::core::result::Result::Ok((#(#results),*)) #(.and_then({ let stored = #stores; move |all| stored.map(|()| all) }))*
+                    let #outcome: ::tensorhlo::Result<()> = ::core::result::Result::Ok(());
+                    #(let #outcome = if #outcome.is_ok() { #steps } else { #outcome };)*
+                    #outcome.map(|()| (#(#results),*))
                 }
                 ::core::result::Result::Err(#fault) => ::core::result::Result::Err(#fault),
             }

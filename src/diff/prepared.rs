@@ -1,14 +1,11 @@
 //! Derivatives that are taken many times: the function is traced once, and each operator is compiled once.
 
-use std::collections::hash_map::Entry;
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex};
-
-use foldhash::HashMap;
+use std::sync::Arc;
 
 use super::operators::{Context, Outcome};
 use super::problem::{Arguments, Operator, Problem, Side};
-use crate::cache::lock;
+use crate::cache::Cache;
 use crate::runtime::Engine;
 use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::trace::{AsTree, Closure, Flat, Function, Tree};
@@ -17,14 +14,8 @@ use crate::{Device, Error, Result};
 
 /// A problem, and the programs that have been asked of it.
 struct Programs {
-    built: Mutex<Built>,
-    x: Side,
-    y: Side,
-}
-
-struct Built {
     problem: Problem,
-    closures: HashMap<(Operator, Option<Engine>), Arc<Closure>>,
+    closures: Cache<Closure, (Operator, Option<Engine>)>,
 }
 
 /// A function that is ready to be differentiated at any point of one signature; see [`prepare`].
@@ -84,9 +75,12 @@ pub fn prepare_same_point<F: Function<S>, S>(
     x: impl AsTree<F::First>,
     context: impl Context<F::Rest>,
 ) -> Result<SamePoint<F::First, F::Output>> {
-    let programs = Programs::new(Problem::new(&function, &Arguments::new(&x, &context)?, true)?);
-    programs.closure(Operator::Pullback(1), Problem::for_this_point)?;
-    let value = lock(&programs.built).problem.evaluate(Operator::Value, Vec::new())?;
+    let mut problem = Problem::new(&function, &Arguments::new(&x, &context)?, true)?;
+    // These residuals, and the bases among them, stay with the problem for every later operator.
+    let pullback = problem.for_this_point(Operator::Pullback(1))?;
+    let value = problem.evaluate(Operator::Value, Vec::new())?;
+    let programs = Programs::new(problem);
+    programs.closures.put((Operator::Pullback(1), Engine::chosen()), pullback, 0);
     Ok(SamePoint { value: programs.outcome(value).like_y(), programs, first: PhantomData })
 }
 
@@ -104,19 +98,16 @@ type Build = fn(&mut Problem, Operator) -> Result<Closure>;
 
 impl Programs {
     fn new(problem: Problem) -> Self {
-        Self {
-            x: problem.x.clone(),
-            y: problem.y.clone(),
-            built: Mutex::new(Built { problem, closures: HashMap::default() }),
-        }
+        Self { problem, closures: Cache::new() }
     }
 
+    /// Building calls the user's pullbacks and runs programs. So it works on a copy of the problem, without a lock.
     fn closure(&self, operator: Operator, build: Build) -> Result<Arc<Closure>> {
-        let (Built { problem, closures }, key) = (&mut *lock(&self.built), (operator, Engine::chosen()));
-        Ok(match closures.entry(key) {
-            Entry::Occupied(found) => found.get().clone(),
-            Entry::Vacant(place) => place.insert(Arc::new(build(problem, operator)?)).clone(),
-        })
+        let key = (operator, Engine::chosen());
+        match self.closures.get(&key) {
+            Some(found) => Ok(found),
+            None => Ok(self.closures.put(key, build(&mut self.problem.clone(), operator)?, 0)),
+        }
     }
 
     fn run(
@@ -133,7 +124,7 @@ impl Programs {
     }
 
     fn outcome(&self, tensors: Vec<Tensor>) -> Outcome<'_> {
-        Outcome { tensors: tensors.into_iter(), x: &self.x, y: &self.y }
+        Outcome { tensors: tensors.into_iter(), x: &self.problem.x, y: &self.problem.y }
     }
 }
 
@@ -169,7 +160,7 @@ impl<F: Function<S>, S> Prepared<F, S> {
             (self.pullback)(cotangents.len()),
             x,
             context,
-            &self.programs.y.seeds("cotangent", cotangents)?,
+            &self.programs.problem.y.seeds("cotangent", cotangents)?,
         )?;
         Ok((results.like_y(), cotangents.iter().map(|_| results.like_x()).collect()))
     }
@@ -185,7 +176,7 @@ impl<F: Function<S>, S> Prepared<F, S> {
             Operator::Pushforward(tangents.len()),
             x,
             context,
-            &self.programs.x.seeds("tangent", tangents)?,
+            &self.programs.problem.x.seeds("tangent", tangents)?,
         )?;
         Ok((results.like_y(), tangents.iter().map(|_| results.like_y()).collect()))
     }
@@ -242,7 +233,7 @@ impl<F: Function<S, Output = Tensor>, S> Prepared<F, S> {
         context: impl Context<F::Rest>,
     ) -> Result<(Tensor, F::First, F::First)> {
         let mut results =
-            self.run(Operator::Hvp, x, context, &self.programs.x.seeds("tangent", &[tangent])?)?;
+            self.run(Operator::Hvp, x, context, &self.programs.problem.x.seeds("tangent", &[tangent])?)?;
         Ok((results.like_y(), results.like_x(), results.like_x()))
     }
 }
@@ -267,7 +258,7 @@ impl<X: Tree, Y: Tree> SamePoint<X, Y> {
 
     /// One cotangent of `x` for each of `cotangents`. They run as one batch.
     pub fn pullback(&self, cotangents: &[impl AsTree<Y>]) -> Result<Vec<X>> {
-        let seeds = self.programs.y.seeds("cotangent", cotangents)?;
+        let seeds = self.programs.problem.y.seeds("cotangent", cotangents)?;
         let mut results =
             self.programs.run(Operator::Pullback(cotangents.len()), Problem::for_this_point, &[], &seeds)?;
         Ok(cotangents.iter().map(|_| results.like_x()).collect())
@@ -275,7 +266,7 @@ impl<X: Tree, Y: Tree> SamePoint<X, Y> {
 
     /// One tangent of the value for each of `tangents`. They run as one batch.
     pub fn pushforward(&self, tangents: &[impl AsTree<X>]) -> Result<Vec<Y>> {
-        let seeds = self.programs.x.seeds("tangent", tangents)?;
+        let seeds = self.programs.problem.x.seeds("tangent", tangents)?;
         let mut results =
             self.programs.run(Operator::Pushforward(tangents.len()), Problem::for_this_point, &[], &seeds)?;
         Ok(tangents.iter().map(|_| results.like_y()).collect())

@@ -4,7 +4,7 @@ use super::batch;
 use crate::ir::{Builder, Factor, Op, Value, Window};
 use crate::role::Role;
 use crate::tensor::{AsOperand, Operand, Tensor};
-use crate::trace::{Closure, Flat, Function, Recording};
+use crate::trace::{Activity, Closure, Flat, Function, Recording};
 use crate::types::{Dims, Kind, Number, Type, c128, join};
 use crate::{Engine, Error, Result};
 
@@ -27,6 +27,7 @@ pub(super) enum Operator {
     Hessian,
 }
 
+#[derive(Clone)]
 pub(super) struct Problem {
     pub recording: Recording,
     /// `x`, then the context.
@@ -109,6 +110,7 @@ impl Problem {
                 "there is no derivative with respect to integers, such as {ty}"
             )));
         }
+        recording.activity = Activity::of(&x.values);
         let (y, roles, lengths) = recording.apply(function, &parameters, &arguments.all)?;
         let y = Side::new(&recording.builder, &y, &roles, &lengths);
         Ok(Self { recording, parameters, x, y })
@@ -157,6 +159,9 @@ impl Problem {
 
     fn results(&mut self, operator: Operator, seeds: &[Value]) -> Result<Vec<Value>> {
         let (r, x, y) = (&mut self.recording, &self.x.values[..], &self.y.values[..]);
+        // A user's pullback runs in here. Only a second derivative differentiates what it does.
+        r.activity =
+            Activity::of(if matches!(operator, Operator::Hvp | Operator::Hessian) { x } else { &[] });
         let roles = [&self.x.roles[..], &self.y.roles[..]];
         let gradient = |r: &mut Recording| r.in_roles(roles, &[], |r, _| r.gradient(x, &self.y));
         let derivatives = match operator {

@@ -60,7 +60,7 @@ impl Staged<'_> {
     }
 
     fn keeps(&self, cut: &Cut, values: &Tensor) -> Result<Vec<bool>> {
-        let numbers = values.numbers().map_err(|fault| match fault {
+        let numbers = values.primal().and_then(Tensor::numbers).map_err(|fault| match fault {
             Error::Argument(_) => self.notation.needs_fixed_rank(
                 cut.number,
                 "in a function that is compiled by `jit` or `prepare`, or printed",
@@ -108,7 +108,7 @@ impl Known for (&[&str], &[Operand<'_>]) {
 
     fn number(&self, name: &str) -> Option<Number> {
         let scalar = named(self.0, self.1, name).filter(|operand| operand.ty().shape().is_empty())?;
-        scalar.to_tensor().ok()?.numbers().ok()?.next()
+        scalar.to_tensor().ok()?.primal().ok()?.numbers().ok()?.next()
     }
 }
 

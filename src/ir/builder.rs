@@ -10,7 +10,7 @@ use super::unravel::Unravel;
 use super::{Factor, Function, Linalg, Location, Mark, Node, Op, Origin, Program, Repeat, Term, Value};
 use crate::types::{DType, Dims, Number, Type};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Builder {
     nodes: IndexSet<Node, foldhash::fast::RandomState>,
     locations: Vec<Location>,

@@ -235,6 +235,14 @@ impl Range {
             Ok(builder.reshape(part, &self.shape))
         })
     }
+
+    /// The program that writes the second of `operands` into this range of the first.
+    fn insertion(&self, operands: &[Operand]) -> Result<Arc<Callable>> {
+        callable(self.key("insert", operands), operands, |builder, x| {
+            let part = builder.reshape(x[1], &self.extents);
+            Ok(builder.push(Op::Insert([x[0], part], self.window.clone()), builder.ty(x[0]).clone()))
+        })
+    }
 }
 
 impl Destination for SliceMut<'_> {
@@ -242,13 +250,14 @@ impl Destination for SliceMut<'_> {
         self.range.read(self.whole).map(Operand::owned)
     }
 
+    fn check_value(&self, value: &Tensor) -> Result<()> {
+        let operands = [self.whole.as_operand()?, value.as_operand()?];
+        self.range.insertion(&operands)?.check_devices(&operands)
+    }
+
     fn set_value(&mut self, value: Tensor) -> Result<()> {
-        let (range, mut operands) = (&self.range, [self.whole.lend()?, value.as_operand()?]);
-        let insert = callable(range.key("insert", &operands), &operands, |builder, x| {
-            let part = builder.reshape(x[1], &range.extents);
-            Ok(builder.push(Op::Insert([x[0], part], range.window.clone()), builder.ty(x[0]).clone()))
-        })?;
-        let new = insert.update(&mut operands, 1)?.pop();
+        let mut operands = [self.whole.lend()?, value.as_operand()?];
+        let new = self.range.insertion(&operands)?.update(&mut operands, 1)?.pop();
         drop(operands);
         new.map_or(Ok(()), |new| self.whole.set_value(new))
     }

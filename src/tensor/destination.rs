@@ -25,6 +25,14 @@ pub trait Destination {
         self.old_value()
     }
 
+    /// Fails where `set_value` would. All targets of a call are checked before the first is set.
+    ///
+    /// By default the target is plain data, which needs the elements on the host and cannot hold a derivative.
+    #[doc(hidden)]
+    fn check_value(&self, value: &Tensor) -> Result<()> {
+        value.bytes().map(|_| ())
+    }
+
     /// Stores a value of the same type and shape.
     #[doc(hidden)]
     fn set_value(&mut self, value: Tensor) -> Result<()>;
@@ -58,6 +66,10 @@ impl Destination for Tensor {
         }
         let (ty, bytes, role) = self.own_memory().expect("checked above");
         Ok(Operand(Form::Lent(ty.dtype, Cow::Borrowed(&ty.shape), bytes, role)))
+    }
+
+    fn check_value(&self, _: &Tensor) -> Result<()> {
+        Ok(())
     }
 
     fn set_value(&mut self, value: Tensor) -> Result<()> {
@@ -117,6 +129,7 @@ macro_rules! numbers {
             }
 
             fn set_value(&mut self, value: Tensor) -> Result<()> {
+                self.check_value(&value)?;
                 value.item().map(|value| *self = value)
             }
         }

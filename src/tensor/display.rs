@@ -40,7 +40,7 @@ impl fmt::Display for Tensor {
         if self.ty().is_empty() {
             return f.write_str("[]");
         }
-        match self.bytes() {
+        match self.primal().and_then(Self::bytes) {
             Ok(bytes) => self.write_part(f, bytes, 0),
             Err(_) => f.write_str("(traced)"),
         }

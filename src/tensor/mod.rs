@@ -33,7 +33,9 @@ use crate::{Device, Error, Result, pjrt};
 ///
 /// It lives on the host until it is moved [to](Tensor::to) a device. Reading it there waits, and copies it to the host.
 ///
-/// Inside [`jit`](crate::jit) a tensor is a stand-in, which has a type but no numbers to read.
+/// Inside [`jit`](crate::jit) a tensor is a stand-in, which has a type but no numbers to read. Under a
+/// derivative, reading the elements of a tensor that depends on the variable is an error, since they would lose their
+/// derivative; see [`stop_gradient`](crate::stop_gradient) and [`Tensor::item`].
 #[derive(Clone)]
 #[must_use]
 pub struct Tensor(Arc<Inner>);
@@ -151,8 +153,10 @@ impl Tensor {
     }
 
     /// The value of a rank-0 tensor, as any type of at least its kind.
+    ///
+    /// Under a derivative this is the way to a number to branch on. The number is a constant from then on.
     pub fn item<T: Element>(&self) -> Result<T> {
-        match self.numbers()?.next() {
+        match self.primal()?.numbers()?.next() {
             Some(number) if self.shape().is_empty() && T::DTYPE.holds(number) => Ok(T::from_number(number)),
             _ => Err(Error::Argument(format!(
                 "a tensor of type {} cannot be read as one {}",
@@ -208,7 +212,7 @@ impl Tensor {
             Storage::Plugin(output) => Ok(output.bytes()),
             Storage::Resident(resident) => resident.bytes(self.ty()),
             Storage::Shared(owner) => owner.bytes(),
-            Storage::Traced(traced) => traced.data()?.bytes(),
+            Storage::Traced(traced) => traced.bytes(),
             Storage::Diagonal(diagonal) => diagonal.dense(self.ty())?.bytes(),
             Storage::Symmetric(_) => Err(Error::Argument(
                 "a symmetric tensor has blocks instead of elements; see `block`, `parameters` and `to_dense`"

@@ -4,9 +4,9 @@ use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
 use super::Tensor;
-use crate::Result;
 use crate::device::Device;
 use crate::ir::Value;
+use crate::{Error, Result};
 
 /// What records the function.
 pub(crate) trait Tracer: Any + Send + Sync {
@@ -15,6 +15,9 @@ pub(crate) trait Tracer: Any + Send + Sync {
 
     /// Runs what has been recorded, if the data that it starts from is known.
     fn data(&self, value: Value) -> Result<Tensor>;
+
+    /// True if a derivative is going to be taken through `value`.
+    fn is_active(&self, value: Value) -> bool;
 }
 
 pub(crate) struct Traced {
@@ -29,10 +32,38 @@ pub(crate) struct Traced {
 }
 
 impl Traced {
-    pub(super) fn data(&self) -> Result<&Tensor> {
+    /// The elements, unless they carry a derivative in this trace or an enclosing one: plain data would lose it.
+    #[cold]
+    pub(super) fn bytes(&self) -> Result<&[u8]> {
+        let bytes = self.data()?.bytes()?;
+        if self.trace.is_active(self.value) {
+            return Err(Error::Argument(
+                "a tensor that is being differentiated cannot be read, or stored in a number, an array or a file, \
+                 since that would lose its derivative; use `Tensor` targets and operations, `stop_gradient` for \
+                 what is meant to be constant, or `item` for a number to branch on"
+                    .into(),
+            ));
+        }
+        Ok(bytes)
+    }
+
+    /// In nested traces, this is a stand-in from the enclosing one.
+    fn data(&self) -> Result<&Tensor> {
         match self.data.get() {
             Some(data) => Ok(data),
             None => self.trace.data(self.value).map(|data| self.data.get_or_init(|| data)),
         }
+    }
+}
+
+impl Tensor {
+    /// For a dense tensor: its numbers without any derivative, to decide something by or to print.
+    #[inline]
+    pub(crate) fn primal(&self) -> Result<&Self> {
+        let mut tensor = self;
+        while let super::Storage::Traced(traced) = &tensor.0.storage {
+            tensor = traced.data()?;
+        }
+        Ok(tensor)
     }
 }

@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 use super::Trace;
 use crate::cache::{Cache, lock};
 use crate::cpu::Memory;
-use crate::ir::Program;
+use crate::ir::{Op, Program};
 use crate::role::{OperandType, Role};
 use crate::runtime::{Engine, Executable, Results};
-use crate::tensor::Operand;
+use crate::tensor::{Operand, Tensor};
 use crate::{Device, Result};
 
 /// For how many layouts of its operands a program stays loaded.
@@ -70,6 +70,8 @@ pub(crate) struct Callable {
     pub memory_limit: Option<u64>,
     /// Where it runs if all operands are on the host.
     device: Device,
+    /// It has a matrix routine, so it can fail midway on some data.
+    can_fail: bool,
     /// For row-major operands, without and with donation. These take no lock.
     usual: [OnceLock<Arc<Executable>>; 2],
     /// The latest first.
@@ -79,6 +81,7 @@ pub(crate) struct Callable {
 impl Callable {
     pub fn new(program: Program) -> Self {
         Self {
+            can_fail: program.nodes.iter().any(|node| matches!(node.op, Op::Linalg(_))),
             program,
             memory_limit: None,
             device: Device::CPU,
@@ -125,9 +128,14 @@ impl Callable {
     }
 
     /// As [`Callable::call`], for a program whose last `updates` results are new values of operands. If those are
-    /// all lent, they are written in place and not returned.
+    /// all lent, they are written in place and not returned. After an error, no operand has changed.
     #[inline]
     pub fn update(&self, operands: &mut [Operand], updates: usize) -> Result<Results> {
+        if updates > 0 && self.can_fail {
+            // A device would tell of the failure only later, when the old values are gone.
+            let results = self.call(operands)?;
+            return results.iter().try_for_each(Tensor::wait).map(|()| results);
+        }
         let is_direct =
             updates > 0 && Engine::of(operands) == Engine::Direct && Trace::innermost(operands).is_none();
         if !is_direct || operands.iter().filter(|operand| operand.is_lent()).count() != updates {

@@ -142,8 +142,7 @@ impl<F: Function<S>, S> Jit<F, S> {
         let (results, roles, lengths) = recording.apply(&self.function, &parameters, arguments)?;
         (recording.builder.origin.roles, recording.builder.origin.operands) = (roles, arguments.roles());
         let closure = recording.closure(&parameters, &results)?;
-        // A stand-in from an enclosing trace is of no use to a later call.
-        if closure.captured.iter().any(|tensor| tensor.traced().is_some()) {
+        if closure.captures_traced() {
             return Ok(Arc::new((closure, lengths)));
         }
         let bytes = closure.callable.program.table_bytes();

@@ -2,8 +2,13 @@
 //!
 //! Traces nest. An operation is recorded in the innermost trace that one of its operands belongs to, and to
 //! that trace a tensor of an outer one is a captured value like any other.
+//!
+//! A stand-in knows its trace, so any thread can work with it. The trace's lock covers only edits of the recording:
+//! no program runs or is compiled under it, and no code of the user's.
 
+mod activity;
 mod callable;
+mod closure;
 mod jit;
 mod recording;
 mod store;
@@ -13,19 +18,22 @@ use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+pub(crate) use activity::Activity;
 pub(crate) use callable::{Callable, Key};
+pub(crate) use closure::Closure;
 pub use jit::{Function, Jit, code_hlo, jit};
-pub(crate) use recording::{Closure, Recording};
+pub(crate) use recording::Recording;
 pub use store::{Destinations, InPlace, in_place, store};
 pub use tree::{AsTree, Tree};
 pub(crate) use tree::{Flat, Parts};
 
+use self::closure::NarrowOperand;
 use crate::cache::lock;
 use crate::ir::Value;
 use crate::role::Role;
 use crate::runtime::Results;
 use crate::tensor::{Operand, Storage, Tensor, Traced, Tracer};
-use crate::{Device, Error, Result};
+use crate::{DType, Device, Error, Result};
 
 pub(crate) struct Trace {
     /// Greater for a trace that began later.
@@ -52,6 +60,7 @@ impl Trace {
         latest.downcast().ok()
     }
 
+    /// `edit` runs under the lock.
     pub fn edit<R>(&self, edit: impl FnOnce(&mut Recording) -> Result<R>) -> Result<R> {
         let escaped = || {
             Error::Argument(
@@ -85,7 +94,10 @@ impl Trace {
     pub fn value(self: &Arc<Self>, operand: &Operand) -> Result<Value> {
         match operand.traced() {
             Some(traced) if traced.trace.number() == self.number => Ok(traced.value),
-            _ => self.edit(|recording| Ok(recording.capture(operand.to_tensor()?.stored().clone()))),
+            _ => {
+                let tensor = operand.to_tensor()?.stored().clone();
+                self.edit(|recording| Ok(recording.capture(tensor)))
+            }
         }
     }
 
@@ -93,6 +105,11 @@ impl Trace {
     pub fn record(self: &Arc<Self>, callable: &Callable, operands: &[Operand]) -> Result<Results> {
         callable.check_devices(operands)?;
         let program = &callable.program;
+        for (operand, (name, ty)) in operands.iter().zip(program.operands()) {
+            if ty.dtype == DType::I32 && *operand.signature().2 == Role::Number {
+                NarrowOperand { name: name.into(), ty: ty.clone() }.check(operand)?;
+            }
+        }
         let values = operands.iter().map(|operand| self.value(operand)).collect::<Result<Vec<_>>>()?;
         let results = self.edit(|Recording { builder, memory_limit, device, .. }| {
             *device = Device::of_first(operands).unwrap_or(*device);
@@ -118,6 +135,23 @@ impl Tracer for Trace {
     }
 
     fn data(&self, value: Value) -> Result<Tensor> {
-        self.edit(|recording| recording.data(value))
+        // This repeats only if another thread was first to choose a basis that `value` depends on.
+        loop {
+            if let Some(data) = self.edit(|recording| Ok(recording.known(value).cloned()))? {
+                return Ok(data);
+            }
+            let evaluated = self.edit(|recording| recording.evaluation_for(value))?.run()?;
+            self.edit(|recording| {
+                recording.remember(evaluated);
+                Ok(())
+            })?;
+        }
+    }
+
+    fn is_active(&self, value: Value) -> bool {
+        let mut recording = lock(&self.recording);
+        recording
+            .as_mut()
+            .is_some_and(|Recording { activity, builder, .. }| activity.is_active(builder, value))
     }
 }

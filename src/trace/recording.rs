@@ -1,36 +1,65 @@
-//! What a trace has recorded, and the programs that are cut out of it.
+//! What a trace has recorded, and the data that it has for its values.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Weak};
+use std::thread::{self, ThreadId};
 
 use foldhash::HashMap;
 
-use super::Callable;
+use super::closure::NarrowOperand;
+use super::{Activity, Closure};
 use crate::ir::{Builder, Op, Value};
-use crate::runtime::Results;
-use crate::tensor::{AsOperand, Operand, Tensor};
-use crate::{Device, Engine, Error, Result};
+use crate::tensor::{Operand, Tensor};
+use crate::{Device, Engine, Result};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Recording {
     pub builder: Builder,
     /// The least of the limits that the recorded programs came with.
     pub memory_limit: Option<u64>,
     /// Where the arguments are, or else the captured tensors.
     pub device: Device,
+    pub activity: Activity,
+    /// The plain integers that must fit a narrower type.
+    pub(super) narrowed: BTreeMap<Value, NarrowOperand>,
     /// The values whose data is kept for good.
     given: HashMap<Value, Tensor>,
     /// The data of the values that the function held when it last asked for numbers.
     latest: HashMap<Value, Tensor>,
-    held: Vec<(Value, Weak<()>)>,
+    held: Vec<Held>,
     /// By the address of each captured tensor.
     captured: HashMap<usize, Value>,
 }
 
-/// A program, and the tensors that it takes after the parameters of the function that it was traced from.
-pub(crate) struct Closure {
-    pub callable: Callable,
-    pub captured: Vec<Tensor>,
+/// A value for which the function has been given a stand-in.
+#[derive(Clone)]
+struct Held {
+    value: Value,
+    /// Lives as long as the stand-in.
+    token: Weak<()>,
+    /// The thread that made the stand-in.
+    thread: ThreadId,
+}
+
+/// The computation of some values. It runs apart from the recording, which other threads may use meanwhile.
+pub(super) struct Evaluation {
+    closure: Closure,
+    values: Vec<Value>,
+    /// Those among the values that come from a routine which chooses a basis.
+    bases: Vec<Value>,
+}
+
+/// What an [`Evaluation`] has found.
+pub(super) struct Evaluated {
+    data: HashMap<Value, Tensor>,
+    bases: Vec<Value>,
+}
+
+impl Evaluation {
+    pub fn run(self) -> Result<Evaluated> {
+        let computed = self.closure.simplified().call(&[])?;
+        Ok(Evaluated { data: self.values.into_iter().zip(computed).collect(), bases: self.bases })
+    }
 }
 
 impl Recording {
@@ -48,7 +77,7 @@ impl Recording {
     /// `value` counts as held for as long as the token lives.
     pub(super) fn hold(&mut self, value: Value) -> Arc<()> {
         let token = Arc::new(());
-        self.held.push((value, Arc::downgrade(&token)));
+        self.held.push(Held { value, token: Arc::downgrade(&token), thread: thread::current().id() });
         token
     }
 
@@ -66,24 +95,41 @@ impl Recording {
         value
     }
 
-    fn known(&self, value: Value) -> Option<&Tensor> {
+    pub(super) fn known(&self, value: Value) -> Option<&Tensor> {
         self.given.get(&value).or(self.latest.get(&value))
     }
 
-    /// The data of a held value. All the others are computed with it, so that an iteration which tests for
-    /// convergence goes on from here instead of starting again.
-    pub(super) fn data(&mut self, value: Value) -> Result<Tensor> {
-        if self.known(value).is_none() {
-            self.held.retain(|(_, token)| token.strong_count() > 0);
-            self.latest = self.evaluate(self.held.iter().map(|(value, _)| *value).collect())?;
+    /// Computes the held `value` together with all that this thread holds, so that an iteration which tests for
+    /// convergence goes on from here instead of starting again. What other threads hold is left to them.
+    pub(super) fn evaluation_for(&mut self, value: Value) -> Result<Evaluation> {
+        self.held.retain(|held| held.token.strong_count() > 0);
+        let thread = thread::current().id();
+        let own = self.held.iter().filter(|held| held.thread == thread).map(|held| held.value);
+        let needed = self.builder.ancestors(own.chain([value]), |value| self.known(value).is_some());
+        let values = self.held.iter().map(|held| held.value).filter(|value| needed.contains(value));
+        self.evaluation(values.collect())
+    }
+
+    /// Keeps the data of the values that are still held, and forgets that of the others.
+    ///
+    /// If another thread has meanwhile chosen one of the same bases, its choice stands, and nothing is kept: the
+    /// values that were computed in this basis would not go with it.
+    pub(super) fn remember(&mut self, evaluated: Evaluated) {
+        if evaluated.bases.iter().any(|basis| self.given.contains_key(basis)) {
+            return;
         }
-        Ok(self.known(value).expect("it is held").clone())
+        for (value, data) in evaluated.data {
+            let place = if evaluated.bases.contains(&value) { &mut self.given } else { &mut self.latest };
+            place.entry(value).or_insert(data);
+        }
+        let held: HashSet<Value> = self.held.iter().map(|held| held.value).collect();
+        self.latest.retain(|value, _| held.contains(value));
     }
 
     /// Computes and keeps all that `results` need and that does not depend on `unknowns`.
     pub fn keep_all_but(&mut self, unknowns: &[Value], results: &[Value]) -> Result<()> {
-        let (mut open, mut needed) =
-            (HashSet::<Value>::from_iter(unknowns.iter().copied()), results.to_vec());
+        let mut open = HashSet::<Value>::from_iter(unknowns.iter().copied());
+        let mut needed = results.to_vec();
         for value in self.builder.ancestors(results.iter().copied(), |value| self.known(value).is_some()) {
             let operands = self.builder.node(value).op.operands();
             if operands.iter().any(|operand| open.contains(operand)) {
@@ -94,69 +140,25 @@ impl Recording {
         needed.retain(|value| {
             !open.contains(value) && !matches!(self.builder.node(*value).op, Op::Constant(_))
         });
-        let kept = self.evaluate(needed)?;
-        self.given.extend(kept);
+        let evaluated = self.evaluation(needed)?.run()?;
+        self.given.extend(evaluated.data);
         Ok(())
     }
 
-    fn evaluate(&mut self, mut values: Vec<Value>) -> Result<HashMap<Value, Tensor>> {
-        // A second run might choose another basis, which would not go with the values that are known by then.
-        let mut bases = self.builder.ancestors(values.iter().copied(), |value| self.known(value).is_some());
-        bases.retain(
-            |value| matches!(&self.builder.node(*value).op, Op::Linalg(linalg) if linalg.chooses_basis()),
-        );
-        let bases = Vec::from_iter(bases.into_iter().flat_map(|value| self.builder.results(value)));
+    /// Computes those of `values` that are not known, and every basis that is chosen on the way. A second run might
+    /// choose another basis, which would not go with the values that are known by then.
+    fn evaluation(&mut self, mut values: Vec<Value>) -> Result<Evaluation> {
+        let mut routines =
+            self.builder.ancestors(values.iter().copied(), |value| self.known(value).is_some());
+        routines.retain(|value| {
+            matches!(&self.builder.node(*value).op, Op::Linalg(linalg) if linalg.chooses_basis())
+                && self.known(*value).is_none()
+        });
+        let bases = Vec::from_iter(routines.into_iter().flat_map(|routine| self.builder.results(routine)));
         values.extend(&bases);
         values.sort_unstable();
         values.dedup();
-        let (old, new): (Vec<Value>, Vec<Value>) =
-            values.into_iter().partition(|value| self.known(*value).is_some());
-        let computed = if new.is_empty() { Results::new() } else { self.closure(&[], &new)?.call(&[])? };
-        let old = old.into_iter().filter_map(|value| Some((value, self.known(value)?.clone())));
-        let all = HashMap::from_iter(old.chain(new.into_iter().zip(computed)));
-        self.given.extend(bases.into_iter().map(|value| (value, all[&value].clone())));
-        Ok(all)
-    }
-
-    /// The program from `parameters` to `results`. What it needs of the known values, it captures.
-    pub fn closure(&self, parameters: &[Value], results: &[Value]) -> Result<Closure> {
-        let is_parameter: HashSet<Value> = parameters.iter().copied().collect();
-        let mut captured = self.builder.ancestors(results.iter().copied(), |value| {
-            is_parameter.contains(&value) || self.known(value).is_some()
-        });
-        captured.retain(|value| !is_parameter.contains(value));
-        if captured
-            .iter()
-            .any(|value| matches!(self.builder.node(*value).op, Op::Input(_)) && self.known(*value).is_none())
-        {
-            return Err(Error::Argument(
-                "a traced tensor has no numbers: a function under `jit`, `prepare` or `code_hlo` is recorded once and \
-                 then replayed, so it cannot depend on the values of its arguments"
-                    .into(),
-            ));
-        }
-        let (values, captured): (Vec<Value>, Vec<Tensor>) =
-            captured.into_iter().filter_map(|value| Some((value, self.known(value)?.clone()))).unzip();
-        let named = |prefix: &str, values: &[Value]| {
-            Vec::from_iter(values.iter().enumerate().map(|(i, v)| (format!("{prefix}{i}"), *v)))
-        };
-        let program = self
-            .builder
-            .extract([named("x", parameters), named("captured", &values)].concat(), named("y", results));
-        Ok(Closure {
-            callable: Callable::new(program.simplify()).with(self.memory_limit, self.device),
-            captured,
-        })
-    }
-}
-
-impl Closure {
-    pub fn call(&self, operands: &[Operand]) -> Result<Results> {
-        if self.captured.is_empty() {
-            return self.callable.call(operands);
-        }
-        let all =
-            operands.iter().map(AsOperand::as_operand).chain(self.captured.iter().map(AsOperand::as_operand));
-        self.callable.call(&all.collect::<Result<Vec<_>>>()?)
+        values.retain(|value| self.known(*value).is_none());
+        Ok(Evaluation { closure: self.unsimplified_closure(&[], &values)?, values, bases })
     }
 }

@@ -40,7 +40,7 @@ tuples! {
 }
 
 /// Writes `results` into tensors, arrays or numbers of the same types and shapes, where those live. If one
-/// differs, none is written.
+/// cannot be written, none is.
 ///
 /// ```
 /// use tensorhlo::{Tensor, ndarray::array, store, tensor, value_and_gradient};
@@ -61,10 +61,14 @@ pub fn store<T: Tree>(results: T, mut destinations: impl Destinations<T>) -> Res
         let [given, room] = [given, room].map(|types| crate::types::join(types, ", "));
         return Err(Error::Argument(format!("results of the types ({given}) cannot be stored in ({room})")));
     }
-    places.into_iter().zip(&leaves).zip(devices).try_for_each(|((place, leaf), device)| {
+    let mut values = Vec::new();
+    for ((place, leaf), device) in places.iter().zip(&leaves).zip(devices) {
         let value = leaf.to_tensor()?;
-        place.set_value(if value.traced().is_some() { value } else { value.to(device)? })
-    })
+        let value = if value.traced().is_some() { value } else { value.to(device)? };
+        place.check_value(&value)?;
+        values.push(value);
+    }
+    places.into_iter().zip(values).try_for_each(|(place, value)| place.set_value(value))
 }
 
 /// A function that writes its first parameter, seen as one that returns it; see [`in_place`].

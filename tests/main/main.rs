@@ -40,4 +40,5 @@ mod tensorkit;
 mod tensors;
 mod threads;
 mod tools;
+mod tracing;
 mod truncation;
