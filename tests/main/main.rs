@@ -11,6 +11,7 @@ mod factorization_derivatives;
 mod factorization_notation;
 mod factorizations;
 mod files;
+mod fuzz_target;
 mod jit;
 mod kernels;
 mod krylov;

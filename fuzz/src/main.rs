@@ -1,0 +1,8 @@
+//! Hands libFuzzer's inputs to the check that the tests also run on the seeds.
+
+#![no_main]
+
+#[path = "../../tests/main/fuzz_target.rs"]
+mod fuzz_target;
+
+libfuzzer_sys::fuzz_target!(|text: &str| _ = fuzz_target::check(text));
