@@ -227,9 +227,26 @@ pub(super) fn map(
             let sin = b.map(Function::Sin, &[x]);
             times(b, -Number::ONE, sin)
         }
-        Function::Tanh => {
+        // Far from the real axis `1 + tan²` cancels, and `sech²(iz)` does not.
+        Function::Tan if b.ty(x).dtype.is_complex() => {
+            let turned = times(b, Number::Complex(crate::c128::I), x);
+            let secant = b.map(Function::Sech, &[turned]);
+            b.multiply(secant, secant)
+        }
+        Function::Tan => {
             let square = b.multiply(result, result);
-            minus(b, one, square)
+            b.combine(&[(Number::ONE, one), (Number::ONE, square)])
+        }
+        Function::Sinh => b.map(Function::Cosh, &[x]),
+        Function::Cosh => b.map(Function::Sinh, &[x]),
+        Function::Tanh => {
+            let sech = b.map(Function::Sech, &[x]);
+            b.multiply(sech, sech)
+        }
+        Function::Sech => {
+            let tanh = b.map(Function::Tanh, &[x]);
+            let product = b.multiply(result, tanh);
+            times(b, -Number::ONE, product)
         }
         Function::Maximum => unreachable!("exponents come after differentiation"),
     };

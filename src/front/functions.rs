@@ -7,8 +7,9 @@ use super::statement::Result;
 use crate::ir::{Factor, Function, Value};
 use crate::types::{Dims, Kind, Number, c128};
 
-/// Whole powers up to this one are products, which are exact where `pow` is not.
-const PRODUCT_POWERS: f64 = 64.0;
+/// Whole powers of floats up to this one are products or quotients, which are quicker than `pow`. The rounding
+/// error of those grows with the power.
+const PRODUCT_POWERS: f64 = 16.0;
 
 impl<'a> Lowering<'_, 'a> {
     pub fn call(&mut self, function: ast::Function, x: Scaled<'a>, span: &Span) -> Result<Scaled<'a>> {
@@ -17,20 +18,6 @@ impl<'a> Lowering<'_, 'a> {
         let primitive = match function {
             Inv => return self.apply(Function::Divide, vec![Scaled::literal(Number::ONE), x], span),
             Cis => return self.call(Exp, times(Number::Complex(c128::I), x), span),
-            Tan => {
-                let parts = vec![self.call(Sin, x.clone(), span)?, self.call(Cos, x, span)?];
-                return self.apply(Function::Divide, parts, span);
-            }
-            Cosh => {
-                let halves =
-                    [self.call(Exp, x.clone(), span)?, self.call(Exp, times(-Number::ONE, x), span)?];
-                return self.sum(halves.map(|half| times(Number::Real(0.5), half)).into());
-            }
-            // The difference of two exponentials would cancel near 0.
-            Sinh => {
-                let parts = [self.call(Tanh, x.clone(), span)?, self.call(Cosh, x, span)?];
-                return self.multiply(parts);
-            }
             Abs2 => {
                 let parts = [self.conj(x.clone()), x];
                 return self.multiply(parts).and_then(|square| self.call(Real, square, span));
@@ -57,6 +44,9 @@ impl<'a> Lowering<'_, 'a> {
             Log => Function::Log,
             Sin => Function::Sin,
             Cos => Function::Cos,
+            Tan => Function::Tan,
+            Sinh => Function::Sinh,
+            Cosh => Function::Cosh,
             Tanh => Function::Tanh,
             Abs => Function::Abs,
             Sign => Function::Sign,
@@ -65,19 +55,27 @@ impl<'a> Lowering<'_, 'a> {
     }
 
     pub fn power(&mut self, base: Scaled<'a>, exponent: Scaled<'a>, span: &Span) -> Result<Scaled<'a>> {
-        let whole =
-            |n: &c128| n.im == 0.0 && n.re.fract() == 0.0 && (1.0..=PRODUCT_POWERS).contains(&n.re.abs());
-        let Some(n) = exponent.as_literal().map(Number::complex).filter(whole).map(|n| n.re as i64) else {
+        // A statement stays in integers only if its powers are positive and whole.
+        let is_integer = self.precision.kind() == Kind::Integer;
+        let is_short = |n: f64| base.as_literal().is_none() && (1.0..=PRODUCT_POWERS).contains(&n.abs());
+        let is_product = |n: &c128| n.im == 0.0 && n.re.fract() == 0.0 && (is_integer || is_short(n.re));
+        let Some(n) = exponent.as_literal().map(Number::complex).filter(is_product).map(|n| n.re as i64)
+        else {
             return self.apply(Function::Power, vec![base, exponent], span);
         };
+        if n < 0 {
+            // The slope of `1/xⁿ` would pass through `1/x²ⁿ`, which leaves the range long before it.
+            let divide = |power, _| self.apply(Function::Divide, vec![power, base.clone()], span);
+            return (n..0).try_fold(Scaled::literal(Number::ONE), divide);
+        }
         let mut power = base.clone();
-        for bit in (0..n.unsigned_abs().ilog2()).rev() {
+        for bit in (0..n.ilog2()).rev() {
             power = self.multiply([power.clone(), power])?;
-            if n.abs() >> bit & 1 == 1 {
+            if n >> bit & 1 == 1 {
                 power = self.multiply([power, base.clone()])?;
             }
         }
-        if n < 0 { self.call(ast::Function::Inv, power, span) } else { Ok(power) }
+        Ok(power)
     }
 
     /// A function of `operands`, of which those without labels are repeated to match the others.

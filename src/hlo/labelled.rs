@@ -109,8 +109,8 @@ impl Block {
         runs.split(Labelled::new(self.transpose(&merged.ssa, &merged.axes(&firsts)), firsts), &[x])
     }
 
-    /// The product of `a` and `b`, summed over the labels from `rank` on.
-    pub(super) fn contract(&mut self, a: &Labelled, b: &Labelled, rank: usize) -> Labelled {
+    /// The product of `a` and `b`, summed over the labels from `rank` on. Its `dtype` may be wider than theirs.
+    pub(super) fn contract(&mut self, a: &Labelled, b: &Labelled, rank: usize, dtype: DType) -> Labelled {
         let runs = Runs::new(&[&a.labels, &b.labels], rank);
         let [x, y] = [a, b].map(|operand| runs.merge(self, operand));
         let has_all = |x: &Labelled| x.labels.iter().all(|label| *label < rank);
@@ -118,8 +118,12 @@ impl Block {
             .into_iter()
             .filter(|(x, y)| has_all(x) && x.axes(&y.labels).len() == y.labels.len());
         let product = match full_first.min_by_key(|(x, _)| !x.labels.is_sorted()) {
-            Some((full, part)) => self.multiply(full, part),
-            None => self.dot(x, y, rank),
+            Some((full, part)) => {
+                let [full, part] =
+                    [full, part].map(|x| Labelled { ssa: self.cast(&x.ssa, dtype), ..x.clone() });
+                self.multiply(&full, &part)
+            }
+            None => self.dot(x, y, rank, dtype),
         };
         runs.split(product, &[a, b])
     }
@@ -135,7 +139,7 @@ impl Block {
     }
 
     /// `dot_general` puts the batch axes first, then the left operand's, then the right operand's.
-    fn dot(&mut self, mut a: Labelled, mut b: Labelled, rank: usize) -> Labelled {
+    fn dot(&mut self, mut a: Labelled, mut b: Labelled, rank: usize, dtype: DType) -> Labelled {
         let own = |x: &Labelled, other: &Labelled| -> Dims {
             x.labels.iter().copied().filter(|l| other.axis(*l).is_none()).collect()
         };
@@ -151,15 +155,16 @@ impl Block {
             .iter()
             .filter_map(|label| [&a, &b].iter().find_map(|x| Some(x.shape[x.axis(*label)?])))
             .collect();
-        let ty = Type { dtype: a.ssa.ty.dtype, shape };
+        let ty = Type { dtype, shape };
         Labelled::new(self.dot_general([&a.ssa, &b.ssa], &paired(&batch), &paired(&summed), ty), labels)
     }
 
-    /// The diagonals of `x`, summed over the labels from `rank` on.
-    pub(super) fn trace(&mut self, x: &Labelled, rank: usize) -> Labelled {
+    /// The diagonals of `x`, summed in `dtype` over the labels from `rank` on.
+    pub(super) fn trace(&mut self, x: &Labelled, rank: usize, dtype: DType) -> Labelled {
         let runs = Runs::new(&[&x.labels], rank);
         let merged = runs.merge(self, x);
         let Labelled { mut ssa, mut labels, .. } = self.diagonals(merged);
+        ssa = self.cast(&ssa, dtype);
         let summed = Dims::from_iter((0..labels.len()).filter(|axis| labels[*axis] >= rank));
         if !summed.is_empty() {
             ssa = self.reduce("add", &ssa, &summed);

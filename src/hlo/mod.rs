@@ -5,6 +5,7 @@ mod blocks;
 mod calls;
 mod device;
 mod factorize;
+mod functions;
 mod labelled;
 mod literal;
 #[cfg(feature = "mlir")]

@@ -68,7 +68,12 @@ impl Block {
 
     /// `add`, `negate` and the like, whose operands have the result's type.
     pub(super) fn elementwise(&mut self, name: &str, operands: &[&Ssa]) -> Ssa {
-        self.short_op(name, operands, &join(operands, ", "), "", operands[0].ty.clone())
+        let Ssa { ty, is_mask, .. } = operands[0];
+        let operation = Operation { name, operands, properties: "", result: operands[0].mlir_type() };
+        let usual = format!("stablehlo.{name} {} : {}", join(operands, ", "), operation.result);
+        let mut result = self.one([usual, operation.generic("")], ty.clone());
+        result.is_mask = *is_mask;
+        result
     }
 
     /// `convert`, `real` and the like, which change the element type.
@@ -350,6 +355,13 @@ impl Block {
         let usual = format!("stablehlo.optimization_barrier {} : {results}", join(operands, ", "));
         self.push([usual, operation.generic("")], &Vec::from_iter(operands.iter().map(|x| x.ty.clone())))
             .remove(0)
+    }
+
+    /// `x`, by a way that XLA's algebra does not see through. Unlike a barrier, it fuses with its neighbours.
+    pub(super) fn opaque(&mut self, x: &Ssa) -> Ssa {
+        let is_number = self.compare("EQ", x, x);
+        let nan = self.splat(Number::Real(f64::NAN), &x.ty);
+        self.select(&is_number, x, &nan)
     }
 
     pub(super) fn index(&mut self, n: usize) -> Ssa {

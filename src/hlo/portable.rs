@@ -9,7 +9,14 @@ use super::device::Placement;
 use super::labelled::Labelled;
 use super::module::{Block, Ssa};
 use crate::ir::{Factor, Function, Node, Op, Program, Term, Value, Window};
-use crate::types::{DType, Dims, Number, Type};
+use crate::simplify::MatrixOperands;
+use crate::types::{DType, Dims, Kind, Number, Type, volume};
+
+/// A sum in single precision of more terms than this is done in double precision, since XLA and IREE add the terms one
+/// after another.
+const LONG_SUM: f64 = 8192.0;
+/// Products that use each element more often than this stay in single precision, where they are faster.
+const THIN_PRODUCT: f64 = 16.0;
 
 pub(super) fn lower(
     program: &Program,
@@ -17,6 +24,7 @@ pub(super) fn lower(
     arguments: &[Ssa],
     placement: Option<&mut Placement>,
 ) -> Vec<Ssa> {
+    let program = &*program.widened(MatrixOperands::Half);
     let values =
         arguments.iter().cloned().map(Labelled::plain).enumerate().map(|(i, x)| (Value(i), x)).collect();
     let mut lowering = Lowering { program, block, placement, values, results: HashMap::default() };
@@ -44,12 +52,13 @@ struct Lowering<'a> {
 }
 
 impl Lowering<'_> {
-    /// `None` for a loop, and for a constant, which is written only if it is needed.
+    /// `None` for a loop, and for a constant or a conversion from half precision, which are written only if needed.
     fn node(&mut self, value: Value, node: &Node) -> Option<Labelled> {
         let (Node { op, ty }, program) = (node, self.program);
         let replicas = self.placement.as_ref().map_or(1, |placement| placement.replicas);
         Some(match op {
             Op::Input(_) | Op::Constant(_) => return None,
+            Op::Convert(_) if self.half_source(value).is_some() => return None,
             Op::Repeat(repeat) => {
                 let [fixed, first] = <[_; 2]>::from(repeat.split())
                     .map(|part| Vec::from_iter(part.iter().map(|v| self.in_order(*v))));
@@ -90,10 +99,7 @@ impl Lowering<'_> {
                 x
             }
             Op::Add(terms) => self.add(terms),
-            Op::Contract(factors) => {
-                let [a, b] = factors.each_ref().map(|factor| self.factor(factor));
-                self.block.contract(&a, &b, ty.rank())
-            }
+            Op::Contract(factors) => self.contract(factors, node),
             Op::Blocks(blocks) => {
                 let operand = |&(value, conj): &(Value, bool)| {
                     let x = self.in_order(value);
@@ -104,9 +110,10 @@ impl Lowering<'_> {
             }
             Op::Trace(factor) => {
                 let x = self.factor(factor);
-                self.block.trace(&x, ty.rank())
+                let sum = self.block.trace(&x, ty.rank(), self.accumulator(node));
+                self.cast(sum, ty.dtype)
             }
-            Op::Map(function, operands) => self.map(*function, operands, ty.dtype),
+            Op::Map(function, operands) => self.map(*function, operands),
             Op::Embed(operand, labels) => Labelled::plain(self.embed(*operand, labels, ty)),
             Op::Reshape(operand) => {
                 let (x, axes) = (self.get(*operand), Dims::from_iter(0..program.ty(*operand).rank()));
@@ -141,8 +148,8 @@ impl Lowering<'_> {
             }
             Op::Largest(operand) => {
                 let x = self.get(*operand).ssa;
-                let magnitudes = self.block.retype("abs", &[&x], ty.dtype);
-                Labelled::plain(self.block.reduce("maximum", &magnitudes, &Dims::from_iter(0..x.ty.rank())))
+                let sizes = self.block.finite_sizes(&x);
+                Labelled::plain(self.block.reduce("maximum", &sizes, &Dims::from_iter(0..x.ty.rank())))
             }
         })
     }
@@ -150,8 +157,56 @@ impl Lowering<'_> {
     fn get(&mut self, value: Value) -> Labelled {
         match self.program.node(value) {
             Node { op: Op::Constant(number), ty } => Labelled::plain(self.block.splat(*number, ty)),
+            _ if let Some(half) = self.half_source(value) => {
+                let half = self.get(half);
+                self.cast(half, DType::F32)
+            }
             _ => self.values[&value].clone(),
         }
+    }
+
+    /// The value in half precision, if `value` is its conversion to `f32`.
+    fn half_source(&self, value: Value) -> Option<Value> {
+        let Node { op: Op::Convert(source), ty } = self.program.node(value) else { return None };
+        let is_half = matches!(self.program.ty(*source).dtype, DType::F16 | DType::BF16);
+        (is_half && ty.dtype == DType::F32).then_some(*source)
+    }
+
+    fn cast(&mut self, x: Labelled, dtype: DType) -> Labelled {
+        Labelled { ssa: self.block.cast(&x.ssa, dtype), ..x }
+    }
+
+    /// The type in which a product or a trace adds its terms.
+    fn accumulator(&self, node: &Node) -> DType {
+        let terms = volume(self.program.extents(node).into_iter().skip(node.ty.rank()));
+        let reuse = self.program.reuse(node);
+        let is_lossy =
+            node.ty.dtype.real() == DType::F32 && terms > LONG_SUM * reuse && reuse <= THIN_PRODUCT;
+        if is_lossy { node.ty.dtype.promote(DType::F64) } else { node.ty.dtype }
+    }
+
+    fn contract(&mut self, factors: &[Factor; 2], node: &Node) -> Labelled {
+        let (rank, dtype, accumulator) = (node.ty.rank(), node.ty.dtype, self.accumulator(node));
+        if accumulator == dtype {
+            // `dot_general` takes half precision as it is.
+            let halves = factors.each_ref().map(|factor| self.half_source(factor.value));
+            let sources = match halves {
+                [Some(a), Some(b)] if self.program.ty(a).dtype == self.program.ty(b).dtype => [a, b],
+                _ => factors.each_ref().map(|factor| factor.value),
+            };
+            let [a, b] = [0, 1].map(|k| self.factor(&Factor { value: sources[k], ..factors[k].clone() }));
+            return self.block.contract(&a, &b, rank, dtype);
+        }
+        let operands = factors.each_ref().map(|factor| self.factor(factor));
+        let sum = if self.program.reuse(node) == 1.0 {
+            // A product and a reduction fuse into one pass, where a `dot_general` would need wide copies.
+            let terms = self.block.contract(&operands[0], &operands[1], usize::MAX, dtype);
+            self.block.trace(&terms, rank, accumulator)
+        } else {
+            let [a, b] = operands.map(|x| self.cast(x, accumulator));
+            self.block.contract(&a, &b, rank, accumulator)
+        };
+        self.cast(sum, dtype)
     }
 
     fn factor(&mut self, factor: &Factor) -> Labelled {
@@ -168,34 +223,58 @@ impl Lowering<'_> {
         self.block.unmerged(&x)
     }
 
-    fn map(&mut self, function: Function, operands: &[Value], dtype: DType) -> Labelled {
+    fn map(&mut self, function: Function, operands: &[Value]) -> Labelled {
         let first = self.get(operands[0]);
         let mut arranged = Vec::new();
-        for operand in operands {
-            let x = self.get(*operand);
+        for (position, operand) in operands.iter().enumerate() {
+            let x = match function {
+                Function::Divide if position == 1 => self.divisor(*operand),
+                Function::Divide => self.get_rounded(*operand),
+                _ => self.get(*operand),
+            };
             let x = self.block.arrange(&x, &first.labels);
             arranged.push(self.block.elements(&x));
         }
-        let name = match function {
-            Function::Exp => "exponential".into(),
-            Function::Sin => "sine".into(),
-            Function::Cos => "cosine".into(),
-            same => same.name(),
+        Labelled { ssa: self.block.function(function, &arranged[0], &arranged[arranged.len() - 1]), ..first }
+    }
+
+    /// XLA would multiply by the reciprocal of a constant, which is rounded and may be out of range.
+    fn divisor(&mut self, value: Value) -> Labelled {
+        let Node { op: Op::Constant(number), ty } = self.program.node(value) else {
+            return self.get_rounded(value);
         };
-        let operands = Vec::from_iter(&arranged);
-        let keeps_type = dtype == first.ssa.ty.dtype;
-        Labelled {
-            ssa: if keeps_type {
-                self.block.elementwise(&name, &operands)
-            } else {
-                self.block.retype(&name, &operands, dtype)
-            },
-            ..first
+        let scalar = self.block.splat(*number, &Type::new(ty.dtype, &[]));
+        let hidden = self.block.barrier(&[&scalar]);
+        Labelled::plain(self.block.broadcast(&hidden, &[], &ty.shape))
+    }
+
+    /// `value`, for a user that scales or divides. XLA would join that with a scaling or a division that gave the
+    /// value, as in `(x/a)/b = x/(a·b)`, and so leave the range.
+    fn get_rounded(&mut self, value: Value) -> Labelled {
+        let x = self.get(value);
+        if self.is_scaled(value) { Labelled { ssa: self.block.opaque(&x.ssa), ..x } } else { x }
+    }
+
+    /// True for a quotient of real floats, and for a float times a scalar.
+    fn is_scaled(&self, value: Value) -> bool {
+        match self.program.node(value) {
+            Node { op: Op::Map(Function::Divide, _), ty } => !ty.dtype.is_complex(),
+            Node { op: Op::Add(terms), ty } => {
+                terms.len() == 1 && !terms[0].keeps_size() && ty.dtype.kind() != Kind::Integer
+            }
+            _ => false,
         }
     }
 
     fn add(&mut self, terms: &[Term]) -> Labelled {
-        let factors: Vec<Labelled> = terms.iter().map(|term| self.factor(&term.factor)).collect();
+        let factor = |term: &Term| {
+            let mut x = self.factor(&term.factor);
+            if !term.keeps_size() && self.is_scaled(term.factor.value) {
+                x.ssa = self.block.opaque(&x.ssa);
+            }
+            x
+        };
+        let factors: Vec<Labelled> = terms.iter().map(factor).collect();
         // The order that needs the fewest transposes, counting one on the sum unless it is in order.
         let transposes = |labels: &&Dims| {
             factors.iter().filter(|x| x.labels != **labels).count() + usize::from(!labels.is_sorted())
@@ -209,6 +288,10 @@ impl Lowering<'_> {
             let subtract = sum.is_some() && term.coefficient.is(-1);
             let x = self.block.elements(&arranged);
             let mut ssa = self.scale(x, if subtract { Number::ONE } else { term.coefficient }, term);
+            // XLA would take a common power of two out of the sum, which could then overflow.
+            if is_fraction_of_several(term, terms) {
+                ssa = self.block.opaque(&ssa);
+            }
             if let Some(sum) = sum {
                 ssa = self.block.elementwise(if subtract { "subtract" } else { "add" }, &[&sum.ssa, &ssa]);
             }
@@ -296,4 +379,11 @@ impl Lowering<'_> {
         }
         start
     }
+}
+
+/// True if the coefficient of `term` is a power of two below 1, which another of `terms` has too.
+fn is_fraction_of_several(term: &Term, terms: &[Term]) -> bool {
+    let size = |term: &Term| term.coefficient.complex().norm();
+    let is_fraction = size(term) < 1.0 && size(term).log2().fract() == 0.0;
+    is_fraction && terms.iter().filter(|other| size(other) == size(term)).count() > 1
 }

@@ -1,6 +1,8 @@
 //! The functions that apply element by element.
 
-use crate::types::{DType, Number, c128};
+use num_complex::Complex;
+
+use crate::types::{DType, Number, Real, complex};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Function {
@@ -13,7 +15,12 @@ pub(crate) enum Function {
     Log,
     Sin,
     Cos,
+    Tan,
+    Sinh,
+    Cosh,
     Tanh,
+    /// `1 / cosh(x)`. Its square is the slope of `tanh`, which `1 - tanh²` loses to cancellation.
+    Sech,
     Abs,
     /// `x / |x|`, and 0 at 0.
     Sign,
@@ -22,9 +29,9 @@ pub(crate) enum Function {
 }
 
 impl Function {
-    pub const ALL: [Self; 12] = {
+    pub const ALL: [Self; 16] = {
         use Function::*;
-        [Divide, Power, Maximum, Sqrt, Exp, Log, Sin, Cos, Tanh, Abs, Sign, Imag]
+        [Divide, Power, Maximum, Sqrt, Exp, Log, Sin, Cos, Tan, Sinh, Cosh, Tanh, Sech, Abs, Sign, Imag]
     };
 
     pub fn name(self) -> String {
@@ -67,7 +74,11 @@ impl Function {
             Self::Log => x.ln(),
             Self::Sin => x.sin(),
             Self::Cos => x.cos(),
+            Self::Tan => x.tan(),
+            Self::Sinh => x.sinh(),
+            Self::Cosh => x.cosh(),
             Self::Tanh => x.tanh(),
+            Self::Sech => x.cosh().recip(),
             Self::Abs => x.abs(),
             Self::Sign if x == 0.0 => x,
             Self::Sign => x.signum(),
@@ -75,21 +86,23 @@ impl Function {
         }
     }
 
-    fn complex(self, z: c128, w: c128) -> c128 {
+    /// For a function whose result is complex. One of one operand ignores `w`.
+    pub fn complex<R: Real>(self, z: Complex<R>, w: Complex<R>) -> Complex<R> {
         match self {
-            Self::Power if z == c128::ZERO && w.re > 0.0 => z,
-            Self::Power => z.powc(w),
-            Self::Sqrt => z.sqrt(),
-            Self::Exp => z.exp(),
-            Self::Log => z.ln(),
-            Self::Sin => z.sin(),
-            Self::Cos => z.cos(),
-            // The usual formula divides one overflowed number by another out there.
-            Self::Tanh if z.re.abs() > 300.0 => z.re.signum().into(),
-            Self::Tanh => z.tanh(),
-            Self::Sign if z == c128::ZERO => z,
-            Self::Sign => z / z.norm(),
-            Self::Divide | Self::Maximum | Self::Abs | Self::Imag => self.real(z.re, w.re).into(),
+            Self::Divide => complex::divide(z, w),
+            Self::Power => complex::power(z, w),
+            Self::Sqrt => complex::sqrt(z),
+            Self::Exp => complex::exp(z),
+            Self::Log => complex::log(z),
+            Self::Sin => complex::sin(z),
+            Self::Cos => complex::cos(z),
+            Self::Tan => complex::tan(z),
+            Self::Sinh => complex::sinh(z),
+            Self::Cosh => complex::cosh(z),
+            Self::Tanh => complex::tanh(z),
+            Self::Sech => complex::sech(z),
+            Self::Sign => complex::sign(z),
+            Self::Maximum | Self::Abs | Self::Imag => unreachable!("{self:?} has a real result"),
         }
     }
 }

@@ -1,22 +1,37 @@
 //! The meaning of each operation, written as plainly as possible. The tests compare every target with it.
 
+use std::ops::Add;
+
 use foldhash::HashMap;
 
-use super::{Factor, Linalg, Node, Op, Program, Value, Window};
-use crate::types::{Number, Type, c128, row_major};
+use super::{Factor, Linalg, Node, Op, Program, Term, Value, Window};
+use crate::types::{DType, Number, Type, c128, row_major};
 use crate::{Error, Result};
 
 impl Program {
     /// Runs the program on row-major lists of numbers.
     pub(crate) fn interpret(&self, inputs: &[Vec<Number>]) -> Result<Vec<Vec<Number>>> {
         let mut machine = Interpreter { program: self, values: Vec::new(), more: HashMap::default() };
-        for node in &self.nodes {
+        for (value, node) in self.values() {
             let exact = machine.evaluate(node, inputs)?;
             // A loop's results lie one after the other, and have types of their own.
-            let round = |x| if matches!(node.op, Op::Repeat(_)) { x } else { node.ty.dtype.round(x) };
+            let dtype = self.rounds_to(value);
+            let round = |x| if matches!(node.op, Op::Repeat(_)) { x } else { dtype.round(x) };
             machine.values.push(exact.into_iter().map(round).collect());
         }
         Ok(self.outputs.iter().map(|(_, value)| machine.get(*value).to_vec()).collect())
+    }
+
+    /// The type that `value` is rounded to. Within a program, half precision is kept in `f32`, unless a conversion asks
+    /// for it. The conversion of a scalar that only enters arithmetic does not ask: a factor may be beyond 65504.
+    pub(crate) fn rounds_to(&self, value: Value) -> DType {
+        let Node { op, ty } = self.node(value);
+        let is_converted_again = || self.nodes.iter().any(|user| user.op == Op::Convert(value));
+        match op {
+            _ if ty.dtype == ty.dtype.working() => ty.dtype,
+            Op::Convert(_) if ty.rank() > 0 || is_converted_again() => ty.dtype,
+            _ => ty.dtype.working(),
+        }
     }
 }
 
@@ -38,13 +53,12 @@ impl Interpreter<'_> {
             Op::Constant(number) => vec![*number; node.ty.len()],
             Op::Convert(operand) => self.get(*operand).to_vec(),
             Op::Add(terms) => self.sum(node, |at| {
-                terms.iter().fold(Number::ZERO, |sum, term| {
-                    match term.scale.map(|s| (s, self.get(s.value)[0])) {
-                        Some((scale, zero)) if scale.strong_zero && zero.is(0) => sum,
-                        Some((_, scale)) => sum + term.coefficient * scale * self.element(&term.factor, at),
-                        None => sum + term.coefficient * self.element(&term.factor, at),
-                    }
-                })
+                let term = |term: &Term| match term.scale.map(|s| (s, self.get(s.value)[0])) {
+                    Some((scale, zero)) if scale.strong_zero && zero.is(0) => Number::ZERO,
+                    Some((_, scale)) => term.coefficient * scale * self.element(&term.factor, at),
+                    None => term.coefficient * self.element(&term.factor, at),
+                };
+                terms.iter().map(term).reduce(Add::add).unwrap_or(Number::ZERO)
             }),
             Op::Contract([a, b]) => self.sum(node, |at| self.element(a, at) * self.element(b, at)),
             Op::Trace(factor) => self.sum(node, |at| self.element(factor, at)),
@@ -83,7 +97,8 @@ impl Interpreter<'_> {
                 (0..rows).flat_map(|i| parts.iter().flat_map(move |part| row(i, part))).copied().collect()
             }
             Op::Largest(operand) => {
-                vec![Number::Real(self.get(*operand).iter().map(|x| x.complex().norm()).fold(0.0, f64::max))]
+                let size = |x: &Number| node.ty.dtype.working().limits().finite_size(x.complex());
+                vec![Number::Real(self.get(*operand).iter().map(size).fold(0.0, f64::max))]
             }
             Op::Repeat(repeat) => {
                 let values =
@@ -178,12 +193,14 @@ impl Interpreter<'_> {
 
     /// Adds `summand` into the result for every value of every label.
     fn sum(&self, node: &Node, summand: impl Fn(&[usize]) -> Number) -> Vec<Number> {
-        let mut result = vec![Number::ZERO; node.ty.len()];
+        // A sum that started from 0 would lose the sign of a zero, which chooses the side of a branch cut.
+        let mut result = vec![None; node.ty.len()];
         for at in indices(&self.program.extents(node)) {
             let element = &mut result[position(at.iter().copied(), &node.ty.shape)];
-            *element = *element + summand(&at);
+            let term = summand(&at);
+            *element = Some(element.map_or(term, |sum| sum + term));
         }
-        result
+        result.into_iter().map(|sum| sum.unwrap_or(Number::ZERO)).collect()
     }
 
     /// The element of `factor` where label `k` has the value `at[k]`.

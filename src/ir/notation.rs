@@ -100,6 +100,7 @@ impl Writer<'_> {
                 let (x, y) = (self.whole(operands[0]), self.whole(operands[1]));
                 scalar.map_or_else(|| format!("exp({y} * log({x}))"), |exponent| format!("{x}^{exponent}"))
             }
+            Op::Map(Function::Sech, operands) => format!("inv(cosh({}))", self.whole(operands[0])),
             Op::Map(function, operands) if function.arity() == 1 => {
                 format!("{}({})", function.name(), self.whole(operands[0]))
             }

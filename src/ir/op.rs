@@ -44,7 +44,8 @@ pub(crate) enum Op {
     Insert([Value; 2], Window),
     /// Along this axis.
     Concatenate(Vec<Value>, usize),
-    /// The largest absolute value, of the real type; 0 if there are no elements.
+    /// The largest absolute value, of the real type; 0 if there are no elements. It serves as a unit, so an
+    /// infinite one counts as 1.
     Largest(Value),
     /// A loop. It has no value of its own; `Result` reads what it carries.
     Repeat(Repeat),
@@ -219,6 +220,12 @@ impl From<Factor> for Term {
 impl Term {
     pub fn is_unscaled(&self) -> bool {
         self.coefficient.is(1) && self.scale.is_none()
+    }
+
+    /// True if it multiplies by ±1 or ±i, which neither rounds nor leaves the range.
+    pub fn keeps_size(&self) -> bool {
+        let z = self.coefficient.complex();
+        self.scale.is_none() && z.re * z.im == 0.0 && z.l1_norm() == 1.0
     }
 }
 

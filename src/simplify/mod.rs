@@ -3,9 +3,11 @@
 mod narrow;
 mod rewrite;
 mod share;
+mod widen;
 
 use std::borrow::Cow;
 
+pub(crate) use self::widen::MatrixOperands;
 use crate::ir::{Mark, Op, Program};
 
 impl Program {

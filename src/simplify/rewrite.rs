@@ -1,16 +1,21 @@
-//! Rewrites that take apart a value with one user: nested sums, common factors, and the place of a scalar.
+//! Rewrites that take apart a value with one user: nested sums, and common factors.
+//!
+//! Only a sign moves across a product. Any other scalar could take a value out of range that the program, as it was
+//! written, keeps inside.
 
 use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
 
 use crate::ir::{Builder, Factor, Function, Node, Op, Program, Scale, Term, Value};
-use crate::types::{Dims, Number, volume};
+use crate::types::{Dims, Kind, Number, volume};
 
-/// How far down a product a scalar looks for the smallest tensor, and how often factoring nests.
+/// How often factoring nests.
 const DEPTH: usize = 32;
 /// Longer sums are not taken apart, or each `+=` of a long series would copy all the terms before it.
 const MOST_TERMS: usize = 32;
+/// Terms share a factor only if their coefficients are within this ratio, since those move onto their other factors.
+const COEFFICIENT_RATIO: f64 = 1024.0;
 
 pub(super) fn run(program: &Program) -> Program {
     let mut pass = Rewrite { builder: Builder::like(program), private: HashSet::new() };
@@ -31,6 +36,15 @@ pub(super) fn run(program: &Program) -> Program {
         values.push(new);
     }
     pass.builder.finish_like(program, |old| values[old.0])
+}
+
+/// What the terms of a sum must share for a factor to come out.
+#[derive(PartialEq, Eq, Hash)]
+struct Common {
+    factor: Factor,
+    scale: Option<Scale>,
+    /// Those of their other factors, sorted.
+    labels: Dims,
 }
 
 struct Rewrite {
@@ -92,10 +106,10 @@ impl Rewrite {
                         DEPTH,
                     );
                 }
-                // A scalar on an operand moves if the other operand or the result is smaller.
+                // A sign on an operand moves if the other operand or the result is smaller.
                 Some(Op::Add(terms)) if self.size(rest.value).min(result_size) < self.size(own.value) => {
                     if let [term] = &terms[..]
-                        && term.scale.is_none_or(|scale| !scale.strong_zero)
+                        && term.keeps_size()
                     {
                         let term = self.term_through(term.clone(), &own);
                         factors[i] = term.factor;
@@ -132,15 +146,6 @@ impl Rewrite {
             .map(|((factor, scale), coefficient)| Term { coefficient, scale, factor })
             .collect();
         let mut terms = if depth > 0 { self.factor_out(terms, depth - 1) } else { terms };
-        let is_sum = terms.len() > 1;
-        for term in &mut terms {
-            // A sum subtracts as cheaply as it adds.
-            let is_free =
-                term.scale.is_none() && (term.coefficient.is(1) || is_sum && term.coefficient.is(-1));
-            if !is_free && term.scale.is_none_or(|scale| !scale.strong_zero) {
-                *term = self.scale_smallest(term.clone());
-            }
-        }
         if let [term] = &mut terms[..]
             && !term.factor.is_plain()
             && let Some(op @ (Op::Contract(_) | Op::Trace(_))) = self.private_op(term.factor.value)
@@ -157,16 +162,20 @@ impl Rewrite {
 
     /// The terms that `term` stands for, if it is a sum itself and spelling them out adds no multiplication.
     fn flatten(&mut self, mut term: Term) -> Vec<Term> {
+        let dtype = self.builder.ty(term.factor.value).dtype;
         if let Some(scale) = term.scale
-            && let Some(number) = self.constant(scale.value).filter(|number| !number.is(0))
+            && let Some(number) = self.constant(scale.value)
+            && dtype.is_in_range(term.coefficient * number)
         {
             (term.coefficient, term.scale) = (term.coefficient * number, None);
         }
         let Some(Op::Add(inner)) = self.private_op(term.factor.value) else { return vec![term] };
         let fits = match &inner[..] {
             [only] => {
-                (term.scale.is_none() || only.scale.is_none())
-                    && (term.coefficient * only.coefficient).complex().norm().is_normal()
+                let are_known = term.scale.is_none() && only.scale.is_none();
+                term.keeps_size()
+                    || only.keeps_size()
+                    || are_known && dtype.is_in_range(term.coefficient * only.coefficient)
             }
             _ => {
                 inner.len() < MOST_TERMS
@@ -192,8 +201,8 @@ impl Rewrite {
     /// `A*B + A*C` becomes `A*(B + C)` where that is cheaper.
     fn factor_out(&mut self, terms: Vec<Term>, depth: usize) -> Vec<Term> {
         let rank = terms[0].factor.labels.len();
-        // By the common factor and the labels that the others share: each term, and what remains of it.
-        let mut groups = IndexMap::<(Factor, Dims), Vec<(usize, Term)>>::new();
+        // Each term of a group by its position, and what remains of it.
+        let mut groups = IndexMap::<Common, Vec<(usize, Term)>>::new();
         for (i, term) in
             terms.iter().enumerate().filter(|(_, term)| term.scale.is_none_or(|scale| !scale.strong_zero))
         {
@@ -206,18 +215,30 @@ impl Rewrite {
                 let [common, factor] = pair;
                 let mut labels = factor.labels.clone();
                 labels.sort_unstable();
-                let members = groups.entry((common, labels)).or_default();
+                let members = groups.entry(Common { factor: common, scale: term.scale, labels }).or_default();
                 if members.last().is_none_or(|(last, _)| *last != i) {
-                    members.push((i, Term { factor, ..term.clone() }));
+                    members.push((i, Term { factor, scale: None, ..term.clone() }));
                 }
             }
         }
         groups.sort_by(|_, a, _, b| b.len().cmp(&a.len()));
         let mut terms: Vec<Option<Term>> = terms.into_iter().map(Some).collect();
-        for ((common, labels), mut members) in groups {
+        for (Common { factor: common, scale, labels }, mut members) in groups {
             members.retain(|(i, _)| {
                 terms[*i].as_ref().is_some_and(|term| self.private.contains(&term.factor.value))
             });
+            let size = |(_, term): &(usize, Term)| term.coefficient.complex().l1_norm();
+            let largest = members.iter().map(size).fold(0.0, f64::max);
+            members.retain(|member| size(member) * COEFFICIENT_RATIO >= largest);
+            // With this power of two taken out, the inner sum is no larger than its largest tensor.
+            let dtype = self.builder.ty(common.value).dtype;
+            let outer = match dtype.kind() {
+                Kind::Integer => Number::ONE,
+                _ => Number::Real(members.iter().map(size).sum::<f64>().log2().ceil().exp2()),
+            };
+            if !dtype.is_in_range(outer) {
+                continue;
+            }
             let [(first, rest), _, ..] = &members[..] else { continue };
             let (n, first) = (members.len() as f64, *first);
             let result_size = terms[first].as_ref().map_or(0.0, |term| self.size(term.factor.value));
@@ -236,6 +257,9 @@ impl Rewrite {
                     .labels
                     .iter_mut()
                     .for_each(|label| *label = labels.partition_point(|other| other < label));
+                if !outer.is(1) {
+                    term.coefficient = term.coefficient / outer;
+                }
                 inner.push(term);
                 terms[i] = None;
             }
@@ -243,41 +267,8 @@ impl Rewrite {
             let factor = self.product([common, sum], rank);
             // It belongs to no other group.
             self.private.remove(&factor.value);
-            terms[first] = Some(factor.into());
+            terms[first] = Some(Term { coefficient: outer, scale, factor });
         }
         terms.into_iter().flatten().collect()
-    }
-
-    /// Moves the scalars of `term` to the smallest tensor in its product.
-    fn scale_smallest(&mut self, term: Term) -> Term {
-        let (_, way) = self.smallest(term.factor.value, DEPTH);
-        if way.is_empty() { term } else { self.scale_along(term, &way).into() }
-    }
-
-    /// The size of the smallest tensor that `value` is made of, and the factors to take to it, last one first.
-    fn smallest(&self, value: Value, depth: usize) -> (f64, Vec<usize>) {
-        let mut best = (self.size(value), Vec::new());
-        if let Some(Op::Contract(factors)) = self.private_op(value).filter(|_| depth > 0) {
-            for (i, factor) in factors.iter().enumerate() {
-                let (size, way) = self.smallest(factor.value, depth - 1);
-                if size < best.0 {
-                    best = (size, [way, vec![i]].concat());
-                }
-            }
-        }
-        best
-    }
-
-    fn scale_along(&mut self, term: Term, way: &[usize]) -> Factor {
-        let (labels, plain) = (term.factor.labels.clone(), self.builder.plain(term.factor.value));
-        let own = Factor { conj: term.factor.conj, ..plain };
-        let value = match (way.split_last(), self.product_in(&own)) {
-            (Some((&i, rest)), Some(mut factors)) => {
-                factors[i] = self.scale_along(Term { factor: factors[i].clone(), ..term }, rest);
-                self.product(factors, labels.len()).value
-            }
-            _ => self.builder.sum(vec![Term { factor: own, ..term }]),
-        };
-        Factor { value, labels, conj: false }
     }
 }

@@ -10,6 +10,9 @@ use super::scope::{Scope, Sink};
 use crate::ir::{Builder, Node, Op, Program, Repeat, Shift, Value, Window};
 use crate::types::{DType, Dims, Number, Type};
 
+/// A loop adds up this many rounds in single precision. The rounding errors of more would show.
+const MOST_TERMS: usize = 256;
+
 /// One label, cut into `count` equal blocks.
 pub(super) struct Cut {
     pub count: usize,
@@ -34,6 +37,14 @@ impl State {
     pub fn is_partial(self, rank: usize) -> bool {
         self == Self::Partial || matches!(self, Self::Cut(label) if label >= rank)
     }
+}
+
+/// Where a loop gathers the blocks of a root.
+enum Accumulator<'a> {
+    /// In what the loop around it carries.
+    Outer(&'a Sink),
+    /// In a new value of this type.
+    Own(Type),
 }
 
 impl Cut {
@@ -62,22 +73,48 @@ impl Cut {
             }
         };
         copy(&mut builder, &mut new, before);
-        let first = |root: &Value| match scope.sink(*root) {
-            Some(sink) => sink.sum,
-            None => builder.constant(Number::ZERO, program.ty(*root).clone()),
+        let first = |root: &Value| match self.accumulator(scope, *root) {
+            Accumulator::Outer(sink) => sink.sum,
+            Accumulator::Own(ty) => builder.constant(Number::ZERO, ty),
         };
         let sums = Vec::from_iter(self.roots.iter().map(first));
         let operands = fixed.iter().map(|value| new[value.0]).chain(sums.iter().copied()).collect();
         let repeat = builder.repeat(Repeat::new(self.count, body.slice(), operands));
         for (k, (root, sum)) in self.roots.iter().zip(sums).enumerate() {
-            new[root.0] = builder.push(Op::Result(repeat, k), builder.ty(sum).clone());
+            let total = builder.push(Op::Result(repeat, k), builder.ty(sum).clone());
+            new[root.0] = match self.accumulator(scope, *root) {
+                Accumulator::Outer(_) => total,
+                Accumulator::Own(_) => builder.convert(total, program.ty(*root).dtype),
+            };
         }
         copy(&mut builder, &mut new, after);
 
-        let is_written = |value: Value| self.roots.contains(&value) && scope.sink(value).is_some();
+        let is_written = |value: Value| {
+            self.roots.contains(&value) && matches!(self.accumulator(scope, value), Accumulator::Outer(_))
+        };
         let sinks = program.outputs.iter().zip(&scope.sinks);
         scope.sinks = sinks.map(|((_, value), sink)| sink.clone().filter(|_| !is_written(*value))).collect();
         scope.program = builder.finish_like(program, |value| new[value.0]);
+    }
+
+    /// How many rounds of this loop add to each element of `root`.
+    fn terms(&self, scope: &Scope, root: Value) -> usize {
+        if self.states[&root].is_partial(scope.program.ty(root).rank()) { self.count } else { 1 }
+    }
+
+    fn accumulator<'a>(&self, scope: &'a Scope, root: Value) -> Accumulator<'a> {
+        let (ty, outer) = (scope.program.ty(root), scope.sink(root));
+        let dtype = outer.map_or(ty, |sink| scope.program.ty(sink.sum)).dtype;
+        let own_terms = self.terms(scope, root);
+        let terms = own_terms.saturating_mul(outer.map_or(1, |sink| sink.terms));
+        let double = Type::new(ty.dtype.promote(DType::F64), &ty.shape);
+        let is_lossy = dtype.real() == DType::F32 && own_terms > 1 && terms > MOST_TERMS;
+        let has_room = ty.rank() == 0 || 4.0 * double.bytes() <= scope.threshold;
+        match outer {
+            _ if is_lossy && has_room => Accumulator::Own(double),
+            Some(sink) => Accumulator::Outer(sink),
+            None => Accumulator::Own(ty.clone()),
+        }
     }
 
     /// The bytes that are kept while the loop runs. Large values are left out, since later cuts remove them.
@@ -124,23 +161,27 @@ impl Cut {
             inside.insert(value, body.builder.push(op, ty));
         }
         // The carried values must be the last inputs, so the indices of their windows come first.
-        let windows = Vec::from_iter(self.roots.iter().map(|root| match scope.sink(*root) {
-            Some(sink) => body.window(&sink.window),
-            None => origin(program.ty(*root)),
+        let windows = Vec::from_iter(self.roots.iter().map(|root| match self.accumulator(scope, *root) {
+            Accumulator::Outer(sink) => body.window(&sink.window),
+            Accumulator::Own(ty) => origin(&ty),
         }));
         let Body { mut builder, outside, .. } = body;
         let (mut outputs, mut sinks) = (Vec::new(), Vec::new());
         for (&root, mut window) in self.roots.iter().zip(windows) {
-            let (outer, ty, name) = (scope.sink(root), program.ty(root), format!("sum{}", root.0));
-            builder.input(&name, outer.map_or(ty, |sink| program.ty(sink.sum)).clone());
+            let (ty, name) = (program.ty(root), format!("sum{}", root.0));
+            let (carried, outer_terms) = match self.accumulator(scope, root) {
+                Accumulator::Outer(sink) => (program.ty(sink.sum).clone(), sink.terms),
+                Accumulator::Own(ty) => (ty, 1),
+            };
+            builder.input(&name, carried);
             match self.states[&root] {
                 State::Cut(axis) if axis < ty.rank() => {
                     window.shifts.push(Shift { axis, stride: ty.shape[axis] / self.count, index: ROUND })
                 }
                 _ => {}
             }
-            let adds = self.states[&root].is_partial(ty.rank()) || outer.is_some_and(|sink| sink.adds);
-            sinks.push(Some(Sink { sum: Value(1 + outside.len() + sinks.len()), window, adds }));
+            let terms = self.terms(scope, root).saturating_mul(outer_terms);
+            sinks.push(Some(Sink { sum: Value(1 + outside.len() + sinks.len()), window, terms }));
             outputs.push((name, inside[&root]));
         }
         // Finishing moves the inputs to the front.

@@ -220,7 +220,12 @@ impl<'a> Region<'a> {
             let Some(operand) = *operand else { continue };
             partials += usize::from(states[operand]?.is_partial(axes.len()));
         }
-        let is_linear = match self.program.node(member.value).op {
+        let Node { op, ty } = self.program.node(member.value);
+        let is_linear = match *op {
+            // The parts of a sum must not be rounded before they are added.
+            Op::Convert(wide) if ty.dtype.promote(self.program.ty(wide).dtype).real() != ty.dtype.real() => {
+                false
+            }
             Op::Contract(_) => partials == 1,
             Op::Map(..) => false,
             _ => partials == member.factors.len(),

@@ -2,6 +2,7 @@
 
 use super::region::Region;
 use crate::ir::{Builder, Op, Program, Value, Window};
+use crate::simplify::MatrixOperands;
 use crate::types::Number;
 
 /// Loops that would run more often than this could never end, and are not planned.
@@ -28,12 +29,13 @@ pub(super) struct Sink {
     pub sum: Value,
     /// Without shifts, it is all of `sum`.
     pub window: Window,
-    /// Whether other rounds write to the same place.
-    pub adds: bool,
+    /// How many rounds write to the same place.
+    pub terms: usize,
 }
 
 impl Scope {
     pub fn new(program: Program, threshold: f64, keep: f64, room: f64) -> Self {
+        let program = program.widened(MatrixOperands::Single).into_owned();
         Self { sinks: vec![None; program.outputs.len()], program, threshold, keep, room, runs: 1.0 }
     }
 
@@ -72,10 +74,11 @@ impl Scope {
 
 impl Sink {
     fn write(&self, builder: &mut Builder, mut block: Value) -> Value {
+        block = builder.convert(block, builder.ty(self.sum).dtype);
         if self.window.shifts.is_empty() {
             return builder.combine(&[(Number::ONE, self.sum), (Number::ONE, block)]);
         }
-        if self.adds {
+        if self.terms > 1 {
             let old = builder.push(Op::Slice(self.sum, self.window.clone()), builder.ty(block).clone());
             block = builder.combine(&[(Number::ONE, old), (Number::ONE, block)]);
         }

@@ -38,6 +38,32 @@ pub(crate) enum Kind {
     Complex,
 }
 
+/// The range and precision of a floating-point type.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// The least positive number that is not subnormal.
+    pub least: f64,
+    /// The largest finite number.
+    pub largest: f64,
+    /// The bits of the significand.
+    pub digits: i32,
+}
+
+impl Limits {
+    /// The absolute value of `z`, or 1 if that is infinite in this type.
+    #[inline(always)]
+    pub fn finite_size(self, z: c128) -> f64 {
+        let size = if z.im == 0.0 { z.re.abs() } else { z.norm() };
+        if size > self.largest { 1.0 } else { size }
+    }
+
+    /// A whole number up to which `exp` does not overflow.
+    #[inline(always)]
+    pub fn largest_exponent(self) -> f64 {
+        self.largest.ln().floor()
+    }
+}
+
 /// Evaluates `$body` with `$T` as the Rust type of `$dtype`.
 macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
@@ -90,6 +116,31 @@ impl DType {
         }
     }
 
+    /// The type that arithmetic on this one is done in: `f32` for half precision.
+    pub(crate) fn working(self) -> Self {
+        if self.size() < 4 { Self::F32 } else { self }
+    }
+
+    /// Those of the real part. An integer has those of the `f64` that it rises to.
+    #[inline(always)]
+    pub(crate) fn limits(self) -> Limits {
+        macro_rules! limits {
+            ($float:ty) => {
+                Limits {
+                    least: <$float>::MIN_POSITIVE.into(),
+                    largest: <$float>::MAX.into(),
+                    digits: <$float>::MANTISSA_DIGITS as i32,
+                }
+            };
+        }
+        match self {
+            Self::F16 => limits!(f16),
+            Self::BF16 => limits!(bf16),
+            Self::F32 | Self::C64 => limits!(f32),
+            Self::I32 | Self::I64 | Self::F64 | Self::C128 => limits!(f64),
+        }
+    }
+
     /// This type raised to at least `kind`, at the same precision. An integer rises to double precision.
     pub(crate) fn raise(self, kind: Kind) -> Self {
         match (self, kind) {
@@ -129,6 +180,13 @@ impl DType {
         let read =
             move |element| with_element!(self, T => bytemuck::pod_read_unaligned::<T>(element).to_number());
         bytes.chunks_exact(self.size()).map(read)
+    }
+
+    /// False for a factor that arithmetic in this type would round to infinity, or to a subnormal number or 0.
+    pub(crate) fn is_in_range(self, factor: Number) -> bool {
+        let Limits { least, largest, .. } = self.working().limits();
+        let z = factor.complex();
+        (least..=largest).contains(&z.re.abs().max(z.im.abs()))
     }
 
     /// False for a number of a higher kind, and for an integer out of range.

@@ -1,7 +1,9 @@
 //! Element types, numbers of any of them, and the type of a tensor.
 
+pub(crate) mod complex;
 mod dtype;
 mod number;
+mod real;
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,8 +12,9 @@ use smallvec::SmallVec;
 use tensorhlo_grammar::MAX_RANK;
 
 pub use dtype::{DType, Element, c64, c128};
-pub(crate) use dtype::{Kind, with_element};
+pub(crate) use dtype::{Kind, Limits, with_element};
 pub use number::Number;
+pub(crate) use real::Real;
 
 use crate::{Error, Result};
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::{Add, Div, Mul, Neg};
 
-use super::{DType, c128};
+use super::{DType, c128, complex};
 
 /// A number, in the widest type of its kind. Numbers are equal if they have the same kind and bits.
 #[derive(Clone, Copy, Debug)]
@@ -118,10 +118,10 @@ impl Mul for Number {
 impl Div for Number {
     type Output = Self;
 
+    #[inline]
     fn div(self, other: Self) -> Self {
         match (self, other) {
-            // `fdiv` scales first, so that |z|² cannot overflow.
-            (_, Self::Complex(z)) => Self::Complex(self.complex().fdiv(z)),
+            (_, Self::Complex(z)) => Self::Complex(complex::divide(self.complex(), z)),
             (Self::Complex(z), _) => Self::Complex(z / other.complex().re),
             _ => Self::Real(self.complex().re / other.complex().re),
         }

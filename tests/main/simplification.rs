@@ -46,10 +46,10 @@ fn permutations_conjugations_and_scalars_fold_into_their_neighbours() {
 }
 
 #[test]
-fn a_scalar_goes_on_the_smallest_tensor() {
-    assert!(simplifies("P[i,j] := α*A[i,j]; r[i] := P[i,j]*x[j]", "contract add").contains("c128[4] = add"));
-    assert!(simplifies("R[i,j,k] := α*A[i,j]*x[k]", "add contract").contains("c128[4] = add"));
-    assert!(simplifies("P[i,j] := 3*A[i,j]; s = P[i,j]*B[i,j]", "contract add").contains("c128[] = add"));
+fn only_a_sign_moves_across_a_product() {
+    assert!(simplifies("P[i,j] := -A[i,j]; r[i] := P[i,j]*x[j]", "contract add").contains("c128[4] = add"));
+    simplifies("P[i,j] := α*A[i,j]; r[i] := P[i,j]*x[j]", "add contract");
+    simplifies("R[i,j,k] := α*A[i,j]*x[k]", "contract add");
 }
 
 #[test]
@@ -70,12 +70,12 @@ fn dead_work_is_dropped() {
 
 #[test]
 fn a_common_factor_comes_out_where_that_is_cheaper() {
-    simplifies("R[i,j] := A[i,k]*B[k,j] - α*C[j,m]*A[i,m]", "add contract");
+    simplifies("R[i,j] := α*A[i,k]*B[k,j] - 3α*C[j,m]*A[i,m]", "add contract add");
     simplifies(
         "R[i,j] := A[i,k]*B[k,j]; R[i,j] += C[i,k]*D[k,j]; R[i,j] += A[i,k]*D[k,j]",
         "contract add contract add",
     );
-    simplifies("R[i,j] := A[i,k]*(B[k,l]*C[l,j]) + A[i,k]*(B[k,l]*D[j,l])", "add contract contract");
+    simplifies("R[i,j] := A[i,k]*(B[k,l]*C[l,j]) + A[i,k]*(B[k,l]*D[j,l])", "add contract contract add");
     // Adding the matrices first would cost more than the second product.
     simplifies("r[i] := A[i,j]*x[j] + B[i,j]*x[j]", "contract contract add");
     // `A` is used by rows in one term and by columns in the other.

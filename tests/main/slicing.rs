@@ -79,11 +79,15 @@ fn sliced_networks_keep_their_value_through_pjrt() {
 
 #[test]
 fn sliced_expressions_keep_their_value() {
+    let sliced = std::cell::Cell::new(0);
     property(300, |rng| {
         let mut generator = Generator::new(rng, &[DType::F32, DType::F64, DType::C128]);
         let (source, expected) = generator.statement();
-        under_limits(&source, &generator.operands(), &expected, &[Engine::Interpreter, Engine::Direct]);
+        let slices =
+            under_limits(&source, &generator.operands(), &expected, &[Engine::Interpreter, Engine::Direct]);
+        sliced.set(sliced.get() + u32::from(slices > 1.0));
     });
+    assert!(sliced.get() > 100, "only {} were sliced", sliced.get());
 }
 
 #[test]

@@ -97,7 +97,7 @@ impl Elementwise {
                 .complex();
                 // Most elements are ruled out without a square root.
                 if z.l1_norm() > largest {
-                    largest = largest.max(z.norm());
+                    largest = largest.max(F::DTYPE.limits().finite_size(z));
                 }
             }
         });

@@ -6,6 +6,7 @@ use super::loops::Loops;
 use super::matmul::Matmul;
 use super::scalar::Scalar;
 use super::search::Shape;
+use super::stretches::{self, Stretches};
 use super::threads::Team;
 use super::{Context, Operands, machine, tiles};
 use crate::cpu::call::{Axis, LHS, OUT, RHS, simplify};
@@ -19,6 +20,7 @@ pub(super) enum Method {
     Loops(Box<Loops>),
     Matmul(Box<Matmul>),
     Blocks(Box<Blocks>),
+    Stretches(Box<Stretches>),
     /// Parts of the sum, each with its offsets, into a temporary result of its own; then the sum of those.
     Split {
         parts: Vec<([usize; 3], Method)>,
@@ -62,11 +64,7 @@ impl Method {
             return Self::whole(axes, arity, dtype, context);
         };
         let (threads, shared, len) = (team.threads, axes[at], tiles::elements(axes, OUT));
-        let (mut part, mut total, mut stride) = (axes.to_vec(), Vec::new(), 1);
-        for axis in part.iter_mut().filter(|axis| axis.strides[OUT] != 0) {
-            total.push(Axis { strides: [axis.strides[OUT], stride, 0], ..*axis });
-            (axis.strides[OUT], stride) = (stride, stride * axis.extent);
-        }
+        let (mut part, mut total) = stretches::into_scratch(axes);
         let len = len.next_multiple_of(machine::LINE);
         total.push(Axis { extent: threads, strides: [0, len, 0] });
         let part = |i: usize| {
@@ -89,11 +87,16 @@ impl Method {
         }
     }
 
-    fn whole(axes: &[Axis], arity: usize, dtype: DType, context: Context) -> Self {
+    pub fn whole(axes: &[Axis], arity: usize, dtype: DType, context: Context) -> Self {
         if arity == 1 && axes.iter().all(|axis| axis.strides[OUT] != 0) {
             return Self::Copy(Copy::new(axes, dtype.size()).limited_to(context.threads));
         }
-        match Shape::search(axes, arity, dtype, context) {
+        let shape = Shape::search(axes, arity, dtype, context);
+        let boxes = shape.boxes_added_in_place();
+        if dtype.real() == DType::F32 && boxes > stretches::MOST_BOXES {
+            return Self::Stretches(Box::new(Stretches::new(axes, arity, dtype, context, boxes)));
+        }
+        match shape {
             Shape::Matmul(shape) => Self::Matmul(Box::new(Matmul::new(shape))),
             Shape::Loops(shape) => Self::Loops(Box::new(Loops::new(shape))),
         }
@@ -110,6 +113,7 @@ impl Method {
                 Self::Loops(loops) => loops.run(operands),
                 Self::Matmul(matmul) => matmul.run(operands),
                 Self::Blocks(blocks) => blocks.run(operands),
+                Self::Stretches(stretches) => stretches.run(operands),
                 Self::Split { parts, len, total } => Self::run_split(parts, *len, total, operands),
             }
         }

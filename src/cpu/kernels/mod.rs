@@ -13,6 +13,7 @@ mod method;
 mod progress;
 mod scalar;
 mod search;
+mod stretches;
 mod tasks;
 mod threads;
 mod tiles;
@@ -218,6 +219,13 @@ unsafe fn store_apart<T: Scalar>(
         let at = move |i: usize| out.add(i * stride);
         match (accumulate, alpha == T::ONE) {
             (false, true) => (0..len).for_each(move |i| *at(i) = value(i)),
+            // A complex product would turn an infinite part into NaN, and could change the sign of a zero.
+            (false, false) if alpha.is_real_among_complex() => {
+                (0..len).for_each(move |i| *at(i) = value(i).times_real_part(alpha))
+            }
+            (true, false) if alpha.is_real_among_complex() => {
+                (0..len).for_each(move |i| *at(i) = (*at(i)).plus(value(i).times_real_part(alpha)))
+            }
             (false, false) => (0..len).for_each(move |i| *at(i) = alpha.times(value(i))),
             (true, true) => (0..len).for_each(move |i| *at(i) = (*at(i)).plus(value(i))),
             (true, false) => (0..len).for_each(move |i| *at(i) = (*at(i)).plus(alpha.times(value(i)))),

@@ -22,6 +22,17 @@ pub(super) trait Scalar: Element + PartialEq {
         self
     }
 
+    /// True for a number of a complex type whose imaginary part is 0.
+    #[inline(always)]
+    fn is_real_among_complex(self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn times_real_part(self, other: Self) -> Self {
+        self.times(other)
+    }
+
     fn splat<S: Simd>(simd: S, x: Self) -> Self::Vector<S>;
     /// Fewer elements than a vector has, and then zeros.
     fn load_part<S: Simd>(simd: S, part: &[Self]) -> Self::Vector<S>;
@@ -89,6 +100,8 @@ macro_rules! with_vectors {
             #[inline(always)] fn mul_add<S: Simd>(simd: S, a: S::$v, b: S::$v, c: S::$v) -> S::$v { simd.$mul_add(a, b, c) }
             $(
                 #[inline(always)] fn conj_if(self, conj: bool) -> Self { if conj { self.conj() } else { self } }
+                #[inline(always)] fn is_real_among_complex(self) -> bool { self.im == 0.0 }
+                #[inline(always)] fn times_real_part(self, other: Self) -> Self { self * other.re }
                 #[inline(always)] fn conj_vector<S: Simd>(simd: S, z: S::$v) -> S::$v { simd.$conj(z) }
             )?
         }

@@ -43,6 +43,14 @@ impl Shape {
             .expect("plain loops are always possible")
     }
 
+    /// How many boxes are added to each element of the result, in the result's own precision.
+    pub fn boxes_added_in_place(&self) -> usize {
+        match self {
+            Self::Matmul(shape) => shape.depth_boxes(),
+            Self::Loops(shape) => shape.boxes_added_in_place(),
+        }
+    }
+
     /// Until it is done, with all its threads at work.
     fn cycles(&self) -> f64 {
         match self {

@@ -191,11 +191,6 @@ impl Step {
     }
 }
 
-/// The kernels compute half-precision values in f32.
-fn working(dtype: DType) -> DType {
-    if dtype.size() < 4 { DType::F32 } else { dtype }
-}
-
 impl Planner<'_> {
     fn node(&mut self, value: Value, node: &Node) {
         let Node { op, ty } = node;
@@ -208,9 +203,11 @@ impl Planner<'_> {
             _ if self.program.extents(node).contains(&0) => self.constant(Number::ZERO, ty),
             Op::Add(_) | Op::Contract(_) | Op::Trace(_) => return self.sum_of_products(value, node),
             Op::Blocks(blocks) => return self.blocks(value, blocks),
-            Op::Convert(operand) => self.elementwise(Operation::Convert, &[*operand], ty.dtype, value),
+            Op::Convert(operand) => {
+                self.elementwise(Operation::Convert, &[*operand], self.program.rounds_to(value), value)
+            }
             Op::Map(function, operands) => {
-                self.elementwise(Operation::Map(*function), operands, working(ty.dtype), value)
+                self.elementwise(Operation::Map(*function), operands, ty.dtype.working(), value)
             }
             Op::Largest(operand) => {
                 let (out, shape) = (self.room(value, Layout::row_major(0)), &self.program.ty(*operand).shape);
@@ -274,7 +271,7 @@ impl Planner<'_> {
         for view in views.iter_mut().filter(|view| view.conj) {
             *view = self.copy(view, shape, &layout);
         }
-        let out = if dtype == working(dtype) {
+        let out = if dtype == dtype.working() {
             self.room(value, layout)
         } else {
             self.slot(dtype, shape, &layout, Source::Computed)

@@ -1,6 +1,6 @@
 //! Where values lie: views, new slots, and slots that can be written again.
 
-use super::{Planner, Slot, Source, Step, working};
+use super::{Planner, Slot, Source, Step};
 use crate::cpu::call::{Axis, Call, LHS, OUT, Operation};
 use crate::cpu::layout::Layout;
 use crate::ir::{Value, Window};
@@ -45,9 +45,9 @@ impl Planner<'_> {
     /// Defines a value whose view may be in half precision.
     pub(super) fn define_working(&mut self, value: Value, mut view: View) {
         let ty = self.program.ty(value);
-        if self.dtype(&view) != working(ty.dtype) {
+        if self.dtype(&view) != ty.dtype.working() {
             view =
-                self.copy_as(&view, &Type::new(working(ty.dtype), &ty.shape), &Layout::row_major(ty.rank()));
+                self.copy_as(&view, &Type::new(ty.dtype.working(), &ty.shape), &Layout::row_major(ty.rank()));
         }
         self.define(value, view);
     }
@@ -78,9 +78,9 @@ impl Planner<'_> {
     /// Memory to compute `value` into.
     pub(super) fn room(&mut self, value: Value, preferred: Layout) -> View {
         let (ty, layout) = (self.program.ty(value), self.layout(value, preferred));
-        match self.home(value).filter(|home| self.pending[*home] == 0 && ty.dtype == working(ty.dtype)) {
+        match self.home(value).filter(|home| self.pending[*home] == 0 && ty.dtype == ty.dtype.working()) {
             Some(slot) => View { slot, offset: 0, strides: layout.strides(&ty.shape), conj: false },
-            None => self.slot(working(ty.dtype), &ty.shape, &layout, Source::Computed),
+            None => self.slot(ty.dtype.working(), &ty.shape, &layout, Source::Computed),
         }
     }
 
@@ -184,7 +184,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn constant(&mut self, number: Number, ty: &Type) -> View {
-        let scalar = self.slot(working(ty.dtype), &[], &Layout::row_major(0), Source::Constant(number));
+        let scalar = self.slot(ty.dtype.working(), &[], &Layout::row_major(0), Source::Constant(number));
         View { strides: Dims::from_elem(0, ty.rank()), ..scalar }
     }
 

@@ -83,6 +83,12 @@ impl Shape {
             / (VECTORS * lanes(dtype) * team.threads) as f64
     }
 
+    /// The boxes that add to each result. Those of a summed line are gathered in double precision first.
+    pub fn boxes_added_in_place(&self) -> usize {
+        let summed = self.axes.iter().take_while(|axis| axis.strides[OUT] == 0).count();
+        if self.line_is_summed { 1 } else { tiles::boxes(&self.axes[..summed], &self.blocks) }
+    }
+
     /// Resizes the boxes at random, and keeps that if it is quicker.
     pub fn improve(&mut self, rng: &mut Rng) {
         let old = self.blocks.clone();

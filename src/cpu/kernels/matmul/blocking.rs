@@ -79,6 +79,10 @@ impl Group<'_> {
 }
 
 impl Shape {
+    pub fn depth_boxes(&self) -> usize {
+        self.groups()[DEPTH].boxes()
+    }
+
     /// A first guess at each way of doing it, or only at the likely ones. There is none if this processor has no
     /// vectors, or if an axis is on one operand alone.
     pub fn guesses(
