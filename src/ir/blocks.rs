@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::loops::{Axis, OUT, append_simplified};
 use super::{Builder, Op, Value};
-use crate::types::{DType, Kind, Number, Type, c128};
+use crate::types::{DType, Kind, Number, Type, c128, volume};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Blocks {
@@ -110,17 +110,27 @@ impl Table {
         words
     }
 
+    /// The inverse of [`Table::encode`]. `None` if the words are no table, or one whose offsets could overflow.
     pub fn decode(mut words: &[i64]) -> Option<Self> {
         let mut table = Self::default();
         while let Some(&[re, im, out, lhs, rhs, rank]) = words.split_off(..6) {
             let axis =
                 |own: &[i64]| Axis { extent: own[0] as usize, strides: [1, 2, 3].map(|i| own[i] as usize) };
-            let axes =
-                SmallVec::<[Axis; 8]>::from_iter(words.split_off(..4 * rank as usize)?.chunks(4).map(axis));
+            let axis_words = words.split_off(..(rank as usize).checked_mul(4)?)?;
+            let axes = SmallVec::<[Axis; 8]>::from_iter(axis_words.chunks(4).map(axis));
+            let offsets = [out, lhs, rhs].map(|offset| offset as usize);
+            let reach = |buffer: usize| {
+                let lengths = axes.iter().map(|axis| axis.extent as f64 * axis.strides[buffer] as f64);
+                offsets[buffer] as f64 + lengths.sum::<f64>()
+            };
+            let terms = volume(axes.iter().map(|axis| axis.extent));
+            if (0..3).map(reach).chain([terms]).any(|size| size > (isize::MAX / 4) as f64) {
+                return None;
+            }
             let [re, im] = [re, im].map(|bits| f64::from_bits(bits as u64));
-            table.push(c128::new(re, im), [out, lhs, rhs].map(|offset| offset as usize), &axes);
+            table.push(c128::new(re, im), offsets, &axes);
         }
-        Some(table)
+        words.is_empty().then_some(table)
     }
 }
 

@@ -18,7 +18,12 @@ pub(super) fn describe(structure: &Structure) -> Result<String, String> {
         let entry = |(sector, count): (Sector, usize)| {
             json!([Vec::from_iter((0..symmetry.len()).map(|factor| sector.label(factor))), count])
         };
-        json!({ "dual": space.is_dual(), "sectors": Vec::from_iter(plain.sectors().map(entry)) })
+        let sectors = Vec::from_iter(plain.sectors_by_place().map(entry));
+        let mut fields = json!({ "dual": space.is_dual(), "sectors": sectors });
+        if !plain.listed_places().is_sorted() {
+            fields["dense_order"] = plain.listed_places().collect();
+        }
+        fields
     };
     let [codomain, domain] =
         [structure.codomain(), structure.domain()].map(|side| Vec::from_iter(side.iter().map(space)));
@@ -45,10 +50,13 @@ pub(super) fn read(text: &str) -> Result<Structure, Box<dyn std::error::Error + 
             let entry = |(labels, count): &(Vec<i32>, usize)| {
                 Some((Sector::of(labels).filter(|_| labels.len() == symmetry.len())?, *count))
             };
-            let plain = Space::new(
-                symmetry,
-                entries.iter().map(entry).collect::<Option<Vec<_>>>().ok_or_else(|| lacks("sectors"))?,
-            )?;
+            let mut sectors =
+                entries.iter().map(entry).collect::<Option<Vec<_>>>().ok_or_else(|| lacks("sectors"))?;
+            match space.get("dense_order") {
+                Some(order) => sectors = reordered(&sectors, order).ok_or_else(|| lacks("dense_order"))?,
+                None => sectors.sort_unstable(),
+            }
+            let plain = Space::new(symmetry, sectors)?;
             spaces.push(if space["dual"].as_bool().ok_or_else(|| lacks("dual"))? {
                 plain.dual()
             } else {
@@ -61,4 +69,10 @@ pub(super) fn read(text: &str) -> Result<Structure, Box<dyn std::error::Error + 
         (Some(true), [space]) if sides[0] == sides[1] => Structure::diagonal(space)?,
         _ => return Err(lacks("diagonal").into()),
     })
+}
+
+/// The `sectors` at the indices in `order`, if that is a list of as many. [`Space::new`] refuses one that repeats.
+fn reordered(sectors: &[(Sector, usize)], order: &Value) -> Option<Vec<(Sector, usize)>> {
+    let indices = order.as_array().filter(|indices| indices.len() == sectors.len())?;
+    indices.iter().map(|index| sectors.get(usize::try_from(index.as_u64()?).ok()?).copied()).collect()
 }

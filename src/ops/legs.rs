@@ -147,6 +147,8 @@ impl Tensor {
 
     /// The symmetric tensor with this dense form. It is an error if they differ by more than `rtol` times the norm;
     /// infinity takes the part that has the symmetry, whatever the rest is.
+    ///
+    /// Along each axis the sectors come as its space lists them, within a sector its copies, and within a copy its states.
     pub fn project_symmetric(&self, structure: &Structure, rtol: f64) -> Result<Self> {
         let dense = self.to_dense()?;
         if dense.shape() != structure.shape() || rtol.is_nan() {

@@ -79,8 +79,15 @@ impl Tensor {
     }
 
     /// The diagonal of a square matrix, as a vector. For a symmetric tensor, it must be diagonal, and each multiplet
-    /// has one value.
+    /// has one value, in the order of a dense axis.
     pub fn diagonal(&self) -> Result<Self> {
+        if let Some(structure) = self.structure().filter(|own| own.is_diagonal()) {
+            let sectors = || structure.codomain()[0].sectors().map(|(sector, _)| sector);
+            if !sectors().is_sorted() {
+                let parts = sectors().map(|sector| self.block(sector)?.diagonal());
+                return Self::concatenate(&parts.collect::<Result<Vec<_>>>()?, 0);
+            }
+        }
         let matrix = self;
         if self.is_diagonal() { Ok(self.stored().clone()) } else { tensor!([i] := matrix[i, i]) }
     }

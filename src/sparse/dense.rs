@@ -1,12 +1,12 @@
 //! Between a symmetric tensor and its dense form. Either way is a block transform.
 //!
-//! Along a dense axis the sectors come in order, within a sector its copies, and within a copy its states.
+//! Along a dense axis the sectors come as its space lists them, within a sector its copies, and within a copy its states.
 
 use super::{Axes, Layout, Stored};
+use crate::Result;
 use crate::ir::{Axis, Builder, LHS, Table, Value};
 use crate::symmetry::{Sector, Space, Structure, Tree};
 use crate::types::{Dims, Type, c128, row_major};
-use crate::{Error, Result};
 
 /// The entries of a tree's Clebsch-Gordan tensor that are not 0: the state of each leg, that of the coupled sector, and
 /// the value.
@@ -30,33 +30,41 @@ impl Stored {
     }
 }
 
+/// Where the copies of one sector lie on a dense axis.
+#[derive(Clone, Copy, Default)]
+struct Stretch {
+    start: usize,
+    /// Of each copy.
+    states: usize,
+}
+
+/// For each sector of `space`, by its place.
+fn stretches(space: &Space) -> Vec<Stretch> {
+    let mut stretches = vec![Stretch::default(); space.sectors().len()];
+    let mut start = 0;
+    for (place, (sector, count)) in space.listed_places().zip(space.sectors()) {
+        let states = space.symmetry().states(sector);
+        stretches[place] = Stretch { start, states };
+        start += states * count;
+    }
+    stretches
+}
+
 fn embedding(layout: &Layout) -> Result<Table> {
     let (structure, mut table) = (&layout.structure, Table::default());
     let (symmetry, strides) = (structure.symmetry(), row_major(structure.shape()));
-    let no_form = || Error::Argument(format!("a tensor with the symmetry {symmetry} has no dense form"));
-    symmetry.clebsch_gordan([Sector::UNIT; 3]).ok_or_else(no_form)?;
-    // For each leg and each of its sectors: where that starts, and how many states it has.
-    let ranges =
-        Vec::from_iter(structure.spaces().iter().map(|space| {
-            let states = space.sectors().map(|(sector, count)| (symmetry.dim(sector) as usize, count));
-            Vec::from_iter(states.scan(0, |end, (states, count)| {
-                Some((std::mem::replace(end, *end + states * count), states))
-            }))
-        }));
+    // Even a tensor without blocks has no dense form if its symmetry has none.
+    symmetry.clebsch_gordan([Sector::UNIT; 3])?;
+    let ranges = Vec::from_iter(structure.spaces().iter().map(stretches));
     let sides = [structure.codomain(), structure.domain()];
     let of_block = |trees: &[Vec<Tree>; 2]| {
         let [rows, columns] = [0, 1].map(|side| {
-            trees[side].iter().map(|tree| entries(structure, sides[side], tree)).collect::<Option<Vec<_>>>()
+            trees[side].iter().map(|tree| entries(structure, sides[side], tree)).collect::<Result<Vec<_>>>()
         });
-        Some([rows?, columns?])
+        Ok([rows?, columns?])
     };
-    let tensors = structure
-        .trees()
-        .blocks
-        .iter()
-        .map(|block| of_block(&block.trees))
-        .collect::<Option<Vec<_>>>()
-        .ok_or_else(no_form)?;
+    let tensors =
+        structure.trees().blocks.iter().map(|block| of_block(&block.trees)).collect::<Result<Vec<_>>>()?;
     for pair in structure.trees().pairs() {
         let (extents, places) =
             (structure.extents(pair), structure.trees().get(pair).into_iter().flat_map(|tree| &tree.places));
@@ -65,7 +73,7 @@ fn embedding(layout: &Layout) -> Result<Table> {
             Vec::from_iter(ranges.iter().zip(places).map(|(leg, place)| leg[*place as usize])),
         );
         let axis =
-            |i: usize| Axis { extent: extents[i], strides: [own[i].1 * strides[i], tile.strides[i], 0] };
+            |i: usize| Axis { extent: extents[i], strides: [own[i].states * strides[i], tile.strides[i], 0] };
         let mut axes = Axes::from_iter((0..extents.len()).map(axis));
         if structure.is_diagonal() {
             axes[0].strides[0] += axes.remove(1).strides[0];
@@ -78,7 +86,7 @@ fn embedding(layout: &Layout) -> Result<Table> {
                     .iter()
                     .chain(column)
                     .enumerate()
-                    .map(|(i, state)| (own[i].0 + state) * strides[i])
+                    .map(|(i, state)| (own[i].start + state) * strides[i])
                     .sum();
                 table.push(x * y.conj(), [offset, tile.offset, 0], &axes);
             }
@@ -87,10 +95,10 @@ fn embedding(layout: &Layout) -> Result<Table> {
     Ok(table)
 }
 
-fn entries(structure: &Structure, spaces: &[Space], tree: &Tree) -> Option<Entries> {
+fn entries(structure: &Structure, spaces: &[Space], tree: &Tree) -> Result<Entries> {
     let (symmetry, mut all) = (structure.symmetry(), vec![(Dims::new(), 0, c128::ONE)]);
     for (k, (space, place)) in spaces.iter().zip(&tree.places).enumerate() {
-        let (sector, _) = space.sectors().nth(*place as usize)?;
+        let (sector, _) = space.at(*place as usize);
         let mut vertex = symmetry.clebsch_gordan([tree.lines[k], sector, tree.lines[k + 1]])?;
         if space.is_dual() {
             // From the states of the sector to the duals of those of its dual.
@@ -114,5 +122,5 @@ fn entries(structure: &Structure, spaces: &[Space], tree: &Tree) -> Option<Entri
         }
         all = next;
     }
-    Some(all)
+    Ok(all)
 }

@@ -146,14 +146,14 @@ impl Stored {
         Ok(Self::new(vector.operator(builder, dtype).value, &self.structure().full()?))
     }
 
-    fn transformed(&self, builder: &mut Builder, way: &Move, layout: Layout) -> Self {
+    fn transformed(&self, builder: &mut Builder, way: &Move, layout: Layout) -> Result<Self> {
         let (source, axes, mut table) = (self.structure(), way.axes(), Table::default());
         // The legs that run together share a loop.
         let mut loops = Dims::from_iter(0..source.rank());
         for [a, b] in way.closed.iter().copied().chain(source.is_diagonal().then_some([0, 1])) {
             loops[a.max(b)] = a.min(b);
         }
-        for entry in &Transformer::of(way, &layout.structure).entries {
+        for entry in &Transformer::of(way, &layout.structure)?.entries {
             let extents = source.extents(entry.source);
             let from = self.layout.tile(entry.source, &extents);
             let to = layout.tile(entry.target, &Dims::from_iter(axes.iter().map(|axis| extents[*axis])));
@@ -165,11 +165,8 @@ impl Stored {
             axes.iter().zip(&to.strides).for_each(|(axis, stride)| nest[loops[*axis]].strides[OUT] += stride);
             table.push(entry.coefficient, [to.offset, from.offset, 0], &nest);
         }
-        Self {
-            value: builder.blocks(table, &[(self.value, self.conj)], &layout.shape()),
-            conj: false,
-            layout,
-        }
+        let value = builder.blocks(table, &[(self.value, self.conj)], &layout.shape());
+        Ok(Self { value, conj: false, layout })
     }
 }
 
@@ -220,7 +217,7 @@ impl Sparse {
             {
                 stored
             }
-            Self::Stored(stored) => stored.transformed(builder, way, layout),
+            Self::Stored(stored) => stored.transformed(builder, way, layout)?,
             Self::Product(product) => product.written(builder, way, layout)?,
         };
         if way.braids_anyons {

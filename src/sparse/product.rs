@@ -78,9 +78,13 @@ impl Sparse {
 }
 
 /// That of a move which does something, if it only renames and scales.
-fn renaming(way: &Move, target: &Structure) -> Option<Arc<Transformer>> {
+fn renaming(way: &Move, target: &Structure) -> Result<Option<Arc<Transformer>>> {
     let keeps_storage = way.source.is_diagonal() == target.is_diagonal();
-    (!way.is_nothing() && keeps_storage).then(|| Transformer::of(way, target)).filter(|own| own.is_one_to_one)
+    if way.is_nothing() || !keeps_storage {
+        return Ok(None);
+    }
+    let transformer = Transformer::of(way, target)?;
+    Ok(transformer.is_one_to_one.then_some(transformer))
 }
 
 fn copy_cycles(structure: &Structure) -> f64 {
@@ -90,8 +94,9 @@ fn copy_cycles(structure: &Structure) -> f64 {
 impl Product {
     /// After the move, in `layout`.
     pub(super) fn written(self, builder: &mut Builder, way: &Move, layout: Layout) -> Result<Stored> {
-        let mut of_factors = self.factors.each_ref().map(|factor| renaming(&factor.way, &factor.moved));
-        let mut of_result = renaming(way, &layout.structure);
+        let [first, second] = &self.factors;
+        let mut of_factors = [renaming(&first.way, &first.moved)?, renaming(&second.way, &second.moved)?];
+        let mut of_result = renaming(way, &layout.structure)?;
         // A product that is still to be written can often take on the move itself.
         let share = |factor: &Factor| if let Sparse::Stored(_) = factor.tensor { 1.0 } else { 0.25 };
         let saved = self
@@ -143,7 +148,7 @@ impl Product {
             value = builder.convert(value, builder.ty(value).dtype.raise(crate::types::Kind::Complex));
         }
         let result = Stored { value, conj: false, layout: own };
-        Ok(if is_final { result } else { result.transformed(builder, way, layout) })
+        if is_final { Ok(result) } else { result.transformed(builder, way, layout) }
     }
 
     /// What it adds to multiply tree by tree instead of block by block.

@@ -11,6 +11,7 @@
 //! # Ok::<(), tensorhlo::Error>(())
 //! ```
 
+mod axioms;
 mod moves;
 mod product;
 mod rules;

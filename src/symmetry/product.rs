@@ -3,10 +3,12 @@
 use std::any::TypeId;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use smallvec::{SmallVec, smallvec};
 
+use super::axioms::{Claim, Verified};
+use super::rules::state_count;
 use super::sector::FACTORS;
 use super::{Braiding, FermionParity, Fibonacci, FusionRules, Ising, SU2, Sector, Trivial, U1, Zn};
 use crate::cache::lock;
@@ -25,12 +27,15 @@ struct Product {
     factors: Vec<Factor>,
     braiding: Braiding,
     is_abelian: bool,
+    is_built_in: bool,
 }
 
 #[derive(Clone)]
 struct Factor {
-    rules: &'static dyn FusionRules,
+    rules: Arc<dyn FusionRules>,
     identity: (TypeId, String),
+    /// `None` for rules that are built in, and need no check.
+    verified: Option<Arc<Verified>>,
 }
 
 /// Each is made once, and stays.
@@ -43,20 +48,24 @@ impl Symmetry {
         if !(1..=FACTORS).contains(&all.len()) {
             return Err(Error::Argument(format!("a symmetry has 1 to {FACTORS} factors, not {}", all.len())));
         }
-        Ok(Self::interned(&Vec::from_iter(all.iter().map(|factor| factor.identity.clone())), || all))
+        Ok(Self::interned(all))
     }
 
-    fn interned(identity: &[(TypeId, String)], factors: impl FnOnce() -> Vec<Factor>) -> Self {
+    fn interned(factors: Vec<Factor>) -> Self {
+        // The rules are a user's code, which may make a symmetry itself. So they are neither called nor dropped
+        // under the lock.
+        let braiding = factors.iter().map(|factor| factor.rules.braiding()).fold(Braiding::Bosonic, Ord::max);
+        let is_abelian = factors.iter().all(|factor| factor.rules.is_abelian());
+        let is_built_in = factors.iter().all(|factor| factor.verified.is_none());
+        let identities = || factors.iter().map(|factor| &factor.identity);
         let mut known = lock(&KNOWN);
         if let Some(found) =
-            known.iter().find(|own| own.0.factors.iter().map(|factor| &factor.identity).eq(identity))
+            known.iter().find(|own| own.0.factors.iter().map(|own| &own.identity).eq(identities()))
         {
             return *found;
         }
-        let (number, factors) = (known.len(), factors());
-        let braiding = factors.iter().map(|factor| factor.rules.braiding()).fold(Braiding::Bosonic, Ord::max);
-        let is_abelian = factors.iter().all(|factor| factor.rules.is_abelian());
-        known.push(Self(Box::leak(Box::new(Product { number, factors, braiding, is_abelian }))));
+        let number = known.len();
+        known.push(Self(Box::leak(Box::new(Product { number, factors, braiding, is_abelian, is_built_in }))));
         known[number]
     }
 
@@ -101,7 +110,16 @@ impl Symmetry {
     /// The quantum dimension: for a group, the number of states.
     pub fn dim(self, a: Sector) -> f64 {
         let dim = self.loop_symbol(a).norm().recip();
-        if (dim - dim.round()).abs() < 1e-12 * dim { dim.round() } else { dim }
+        let is_whole = self.braiding() != Braiding::Anyonic || (dim - dim.round()).abs() < 1e-12 * dim;
+        if is_whole { dim.round() } else { dim }
+    }
+
+    /// The length that one copy of `a` takes on a dense axis. Anyons have no states to count, and take 1.
+    pub(crate) fn states(self, a: Sector) -> usize {
+        if self.is_abelian() || self.braiding() == Braiding::Anyonic {
+            return 1;
+        }
+        self.each([a]).map(|(rules, [a])| state_count(rules, a)).fold(1, usize::saturating_mul)
     }
 
     /// The phase of a full turn of a leg.
@@ -138,13 +156,18 @@ impl Symmetry {
     }
 
     /// The entries that are not 0, by the states of the three sectors. The first factor's state is the slowest.
-    pub(crate) fn clebsch_gordan(self, sectors: [Sector; 3]) -> Option<Vec<([usize; 3], c128)>> {
+    pub(crate) fn clebsch_gordan(self, sectors: [Sector; 3]) -> Result<Vec<([usize; 3], c128)>> {
+        let no_form = || Error::Argument(format!("a tensor with the symmetry {self} has no dense form"));
+        self.check(sectors, Claim::States)?;
         let mut all = vec![([0; 3], c128::ONE)];
         for (rules, labels) in self.each(sectors) {
-            let states =
-                |a: i32| rules.f_symbol([a, rules.dual(a), a, a, 0, 0]).norm().recip().round() as usize;
-            let [na, nb, nc] = labels.map(states);
-            let own = rules.clebsch_gordan(labels).filter(|own| own.len() == na * nb * nc)?;
+            let [na, nb, nc] = labels.map(|a| state_count(rules, a));
+            // Beside anyons a dense axis counts multiplets, and has no room for the states of one.
+            if self.braiding() == Braiding::Anyonic && [na, nb, nc] != [1; 3] {
+                return Err(no_form());
+            }
+            let own =
+                rules.clebsch_gordan(labels).filter(|own| own.len() == na * nb * nc).ok_or_else(no_form)?;
             let entries = || own.iter().enumerate().filter(|(_, x)| **x != c128::ZERO);
             let extended = |&([a, b, c], y): &([usize; 3], c128)| {
                 entries()
@@ -152,7 +175,26 @@ impl Symmetry {
             };
             all = all.iter().flat_map(extended).collect();
         }
-        Some(all)
+        Ok(all)
+    }
+
+    /// Checks a user's rules for `claim` about the labels that `sectors` have in each factor.
+    pub(super) fn check<const N: usize>(
+        self,
+        sectors: [Sector; N],
+        claim: impl Fn([i32; N]) -> Claim,
+    ) -> Result<()> {
+        if self.is_built_in() {
+            return Ok(());
+        }
+        self.0.factors.iter().zip(self.each(sectors)).try_for_each(|(factor, (rules, labels))| {
+            factor.verified.as_ref().map_or(Ok(()), |verified| verified.check(rules, claim(labels)))
+        })
+    }
+
+    /// True if no factor is a user's own.
+    pub(super) fn is_built_in(self) -> bool {
+        self.0.is_built_in
     }
 
     /// How `a` is printed.
@@ -169,6 +211,14 @@ impl Symmetry {
         };
         let labels: Vec<i32> = self.0.factors.iter().zip(&words).map(find).collect::<Option<_>>()?;
         Sector::of(&labels).filter(|_| words.len() == self.len())
+    }
+
+    /// True if `text`, as the label of a sector, gives a U(1) factor a fraction or a decimal number.
+    pub(super) fn has_fractional_charge(self, text: &str) -> bool {
+        let is_fraction =
+            |word: &str| word.contains(['/', '.']) && word.contains(|c: char| c.is_ascii_digit());
+        let mut words = self.0.factors.iter().zip(text.split(','));
+        words.any(|(factor, word)| factor.identity.0 == TypeId::of::<U1>() && is_fraction(word))
     }
 
     /// The number of factors.
@@ -198,16 +248,24 @@ impl Symmetry {
             .factors
             .iter()
             .enumerate()
-            .map(move |(i, factor)| (factor.rules, sectors.map(|sector| sector.0[i])))
+            .map(move |(i, factor)| (&*factor.rules, sectors.map(|sector| sector.0[i])))
     }
 }
 
 impl<R: FusionRules> From<R> for Symmetry {
     fn from(rules: R) -> Self {
-        let identity = [(TypeId::of::<R>(), rules.name())];
-        Self::interned(&identity, || {
-            vec![Factor { rules: Box::leak(Box::new(rules)), identity: identity[0].clone() }]
-        })
+        let built_in = [
+            TypeId::of::<Trivial>(),
+            TypeId::of::<Zn>(),
+            TypeId::of::<U1>(),
+            TypeId::of::<SU2>(),
+            TypeId::of::<FermionParity>(),
+            TypeId::of::<Fibonacci>(),
+            TypeId::of::<Ising>(),
+        ];
+        let identity = (TypeId::of::<R>(), rules.name());
+        let verified = (!built_in.contains(&identity.0)).then(Arc::default);
+        Self::interned(vec![Factor { rules: Arc::new(rules), identity, verified }])
     }
 }
 

@@ -19,6 +19,10 @@ pub enum Braiding {
 ///
 /// No sector may occur twice in a product. The symbols are asked for only where every vertex is allowed; they must be
 /// unitary, obey the pentagon and hexagon equations, and be 1 where `a`, `b` or `c` of `F` is the vacuum.
+///
+/// All that, the Clebsch-Gordan tensors and the answers of `braiding` and `is_abelian` are checked to 1e-8: for the
+/// smallest sectors when the first [`Space`](super::Space) is made, and for others when a tensor first needs them.
+/// A rule that is broken is an error that names it.
 pub trait FusionRules: Send + Sync + 'static {
     /// A word that tells it from other values of the same type, and names it in files.
     fn name(&self) -> String;
@@ -55,6 +59,16 @@ pub trait FusionRules: Send + Sync + 'static {
     fn label(&self, a: i32) -> String {
         a.to_string()
     }
+}
+
+/// `1 / |F(a, ā, a, a; 0, 0)|`, with the rounding errors of that symbol.
+pub(super) fn quantum_dimension(rules: &dyn FusionRules, a: i32) -> f64 {
+    if rules.is_abelian() { 1.0 } else { rules.f_symbol([a, rules.dual(a), a, a, 0, 0]).norm().recip() }
+}
+
+/// The number of states in a sector of a group. Every count of states comes from here.
+pub(super) fn state_count(rules: &dyn FusionRules, a: i32) -> usize {
+    quantum_dimension(rules, a).round() as usize
 }
 
 /// No symmetry: the one sector 0.

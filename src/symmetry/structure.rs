@@ -15,7 +15,8 @@ use crate::{Error, Result};
 /// The legs are those of the codomain and then those of the domain; a leg of the domain has the dual of its space.
 /// There is a row-major block for each sector that both sides fuse to, in the order of the sectors. Its rows run over
 /// the fusion trees of the codomain, and within each over the copies of the legs' sectors; its columns likewise. Trees
-/// are in the order of their legs' sectors and then of their inner lines, from left to right.
+/// are in the order of their legs' sectors and then of their inner lines, from left to right. All these orders are that
+/// of [`Sector`], however the spaces are listed.
 #[derive(Clone)]
 pub struct Structure(Arc<Inner>);
 
@@ -25,7 +26,7 @@ struct Inner {
     spaces: Vec<Space>,
     split: usize,
     is_diagonal: bool,
-    /// Tells it from all others.
+    /// Tells it from all others, also from equal ones whose spaces are listed in another order.
     key: Vec<usize>,
     trees: Arc<Trees>,
     blocks: Vec<Block>,
@@ -187,6 +188,12 @@ impl Structure {
         &self.0.key
     }
 
+    /// True if both are equal and have the same dense form, so that one cached program serves both.
+    #[inline]
+    pub(crate) fn is_identical(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.key() == other.key()
+    }
+
     pub(crate) fn trees(&self) -> &Trees {
         &self.0.trees
     }
@@ -220,7 +227,11 @@ impl Structure {
 impl PartialEq for Structure {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.key() == other.key()
+        Arc::ptr_eq(&self.0, &other.0)
+            || self.symmetry() == other.symmetry()
+                && self.split() == other.split()
+                && self.is_diagonal() == other.is_diagonal()
+                && self.spaces() == other.spaces()
     }
 }
 
@@ -228,6 +239,6 @@ impl Eq for Structure {}
 
 impl Hash for Structure {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.key().hash(state);
+        (&self.trees().key, self.shape(), self.parameters()).hash(state);
     }
 }

@@ -10,8 +10,10 @@ use crate::{Error, Result};
 impl fmt::Display for Space {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let symmetry = self.symmetry();
-        let content =
-            self.content.iter().map(|(sector, count)| format!("{} => {count}", symmetry.label(*sector)));
+        let content = self.listed_places().map(|place| {
+            let (sector, count) = self.content[place];
+            format!("{} => {count}", symmetry.label(sector))
+        });
         write!(f, "{symmetry}({}){}", join(content, ", "), if self.is_dual() { "'" } else { "" })
     }
 }
@@ -47,7 +49,15 @@ impl FromStr for Space {
         let symmetry: Symmetry = name.parse()?;
         let entry = |entry: &str| {
             let (label, count) = entry.split_once("=>").ok_or_else(malformed)?;
-            let unknown = || Error::Argument(format!("`{}` is not a sector of {symmetry}", label.trim()));
+            let unknown = || {
+                let advice = match symmetry.has_fractional_charge(label) {
+                    true => {
+                        "; U1 charges are whole, so double all charges of all spaces, and write 1 for 1/2"
+                    }
+                    false => "",
+                };
+                Error::Argument(format!("`{}` is not a sector of {symmetry}{advice}", label.trim()))
+            };
             Ok((symmetry.sector(label).ok_or_else(unknown)?, count.trim().parse().map_err(|_| malformed())?))
         };
         let space = Self::new(symmetry, items(content, &[',']).map(entry).collect::<Result<Vec<_>>>()?)?;

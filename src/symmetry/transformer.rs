@@ -3,16 +3,19 @@
 //! The legs of the domain are bent up, which makes one tree of the pair. The steps act on that, and the legs of the
 //! new domain are bent down again. Pairs with the same sectors on their legs mix, and go through the steps together.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
+use super::axioms::{Claim, TOLERANCE};
 use super::moves::{Move, Step};
 use super::trees::{Pair, Places};
 use super::{Braiding, Sector, Structure, Symmetry};
 use crate::cache::Cache;
 use crate::types::c128;
+use crate::{Error, Result};
 
 /// What rounding leaves of a coefficient, or of a part of one, that is 0.
 const ROUNDING: f64 = 2e-14;
@@ -44,13 +47,15 @@ struct Group {
     legs: SmallVec<[Leg; 8]>,
     /// By the lines of each tree, which an abelian symmetry needs none of: the share of each source in it.
     trees: Vec<(Vec<Sector>, Shares)>,
+    /// The first fault in the symbols that it has used.
+    fault: OnceCell<Error>,
 }
 
 type Shares = SmallVec<[c128; 2]>;
 
 impl Transformer {
     /// `target` is that of the move.
-    pub fn of(way: &Move, target: &Structure) -> Arc<Self> {
+    pub fn of(way: &Move, target: &Structure) -> Result<Arc<Self>> {
         static KNOWN: Cache<Transformer> = Cache::for_at_most(1 << 14);
         let word = |step: &Step| match *step {
             Step::Swap(at, inverse) => 8 * at + usize::from(inverse),
@@ -61,20 +66,21 @@ impl Transformer {
         let mut key =
             Vec::from_iter([way.split, way.steps.len()].into_iter().chain(way.steps.iter().map(word)));
         key.extend(&way.source.trees().key);
-        KNOWN.get(&key).unwrap_or_else(|| {
-            let new = Self::new(way, target);
-            let bytes = size_of_val(&new.entries[..]);
-            KNOWN.put(key, new, bytes)
-        })
+        if let Some(known) = KNOWN.get(&key) {
+            return Ok(known);
+        }
+        let new = Self::new(way, target)?;
+        let bytes = size_of_val(&new.entries[..]);
+        Ok(KNOWN.put(key, new, bytes))
     }
 
-    fn new(way: &Move, target: &Structure) -> Self {
+    fn new(way: &Move, target: &Structure) -> Result<Self> {
         let (source, symmetry, trees) = (&way.source, way.source.symmetry(), way.source.trees());
         let row = Move::new(source).row;
         let legs = Vec::from_iter(row.iter().map(|axis| {
             let space = source.leg(*axis);
             let leg = |(place, (sector, _))| Leg { sector, is_dual: space.is_dual(), place };
-            Vec::from_iter((0..).zip(space.sectors()).map(leg))
+            Vec::from_iter((0..).zip(space.sectors_by_place()).map(leg))
         }));
         let places = |pair: &Pair| trees.get(*pair).map(|tree| &tree.places);
         let (mut pairs, mut entries) = (Vec::from_iter(trees.pairs()), Vec::with_capacity(trees.len()));
@@ -87,7 +93,8 @@ impl Transformer {
                 .iter()
                 .zip(rows.iter().chain(columns.iter().rev()))
                 .map(|(leg, place)| leg[*place as usize]);
-            let mut group = Group { symmetry, legs: own.collect(), trees: Vec::new() };
+            let mut group =
+                Group { symmetry, legs: own.collect(), trees: Vec::new(), fault: OnceCell::new() };
             group.bend_up(source, sources);
             way.steps.iter().for_each(|step| group.take(*step));
             if way.steps.iter().any(|step| matches!(step, Step::Flip(..))) {
@@ -97,31 +104,47 @@ impl Transformer {
                 let entry = |(source, share): (&Pair, &c128)| Entry {
                     target,
                     source: *source,
-                    coefficient: cleaned(factor * share),
+                    coefficient: cleaned(factor * share, symmetry),
                 };
                 entries.extend(
                     sources.iter().zip(shares).map(entry).filter(|entry| entry.coefficient != c128::ZERO),
                 );
             }
+            if let Some(fault) = group.fault.into_inner() {
+                return Err(fault);
+            }
         }
         entries.sort_by_key(|entry| entry.target);
-        Self {
+        Ok(Self {
             // A move that closes nothing can be undone, so it reaches every pair.
             is_one_to_one: way.closed.is_empty() && entries.len() == trees.len(),
-
             entries,
-        }
+        })
     }
 }
 
-fn cleaned(z: c128) -> c128 {
-    let part =
-        |x: f64, slack: f64| if (x - x.round()).abs() < slack * ROUNDING { x.round() + 0.0 } else { x };
-    // A leg that goes around anyons passes many complex crossings, and may yet give a real number.
-    c128::new(part(z.re, 0.25), part(z.im, 8.0 * z.norm().max(1.0)))
+fn cleaned(z: c128, symmetry: Symmetry) -> c128 {
+    let part = |x: f64, noise: f64| if (x - x.round()).abs() < noise { x.round() + 0.0 } else { x };
+    // A leg that goes around anyons passes many complex crossings, and may yet give a real number. With a user's
+    // symbols, which may have fewer digits, that must not make the result complex either.
+    let imaginary_noise = if symmetry.is_built_in() { 8.0 * ROUNDING } else { TOLERANCE / 10.0 };
+    c128::new(part(z.re, 0.25 * ROUNDING), part(z.im, imaginary_noise * z.norm().max(1.0)))
 }
 
 impl Group {
+    fn check<const N: usize>(&self, sectors: [Sector; N], claim: impl Fn([i32; N]) -> Claim) {
+        if self.fault.get().is_none()
+            && let Err(fault) = self.symmetry.check(sectors, claim)
+        {
+            self.fault.get_or_init(|| fault);
+        }
+    }
+
+    fn f_symbol(&self, sectors: [Sector; 6]) -> c128 {
+        self.check(sectors, |[a, b, c, d, ..]| Claim::Recoupling([a, b, c, d]));
+        if self.fault.get().is_some() { c128::ONE } else { self.symmetry.f_symbol(sectors) }
+    }
+
     fn bend_up(&mut self, source: &Structure, pairs: &[Pair]) {
         for (number, pair) in pairs.iter().enumerate() {
             let (mut lines, mut shares) = (Vec::new(), Shares::from_elem(c128::ZERO, pairs.len()));
@@ -151,7 +174,8 @@ impl Group {
     fn find_places(&mut self, target: &Structure) {
         for (leg, axis) in self.legs.iter_mut().zip(Move::new(target).row) {
             leg.place =
-                target.leg(axis).sectors().take_while(|(sector, _)| *sector != leg.sector).count() as u32;
+                target.leg(axis).sectors_by_place().take_while(|(sector, _)| *sector != leg.sector).count()
+                    as u32;
         }
     }
 
@@ -166,7 +190,7 @@ impl Group {
             return c128::ONE;
         }
         let (a, c) = (lines[at], lines[at + 1]);
-        let factor = symmetry.dim(b).sqrt() * symmetry.f_symbol([a, b, symmetry.dual(b), a, c, Sector::UNIT]);
+        let factor = symmetry.dim(b).sqrt() * self.f_symbol([a, b, symmetry.dual(b), a, c, Sector::UNIT]);
         if is_dual { factor * symmetry.frobenius_schur(b) } else { factor }
     }
 
@@ -202,12 +226,13 @@ impl Group {
             if inverse { symmetry.r_symbol([y, x, z]).conj() } else { symmetry.r_symbol([x, y, z]) }
         };
         if symmetry.is_abelian() && symmetry.braiding() != Braiding::Bosonic {
+            self.check([b, d], Claim::Product);
             self.scale(symmetry.fuse(b, d).map(|both| r(b, d, both)).sum(), false);
         }
-        self.replace(|_, lines, add| {
+        self.replace(|group, lines, add| {
             let [a, c, e] = [lines[at], lines[at + 1], lines[at + 2]];
             for new in symmetry.fuse(a, d).filter(|new| symmetry.fuse(*new, b).any(|end| end == e)) {
-                let factor = r(c, d, e) * (symmetry.f_symbol([d, a, b, e, new, c]) * r(a, d, new)).conj();
+                let factor = r(c, d, e) * (group.f_symbol([d, a, b, e, new, c]) * r(a, d, new)).conj();
                 add([&lines[..=at], &[new], &lines[at + 2..]].concat(), factor);
             }
         });

@@ -1,10 +1,11 @@
 //! The fusion trees of a tensor. They depend on the sectors of its legs, but not on how often a leg holds each.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::axioms::Claim;
 use super::{Sector, Space, Symmetry};
 use crate::cache::Cache;
 use crate::{Error, Result};
@@ -143,22 +144,17 @@ impl Side {
         for space in spaces {
             let mut next = BTreeMap::new();
             for ((b, _), (a, ways)) in
-                space.sectors().flat_map(|b| reached[reached.len() - 1].iter().map(move |a| (b, a)))
+                space.sectors_by_place().flat_map(|b| reached[reached.len() - 1].iter().map(move |a| (b, a)))
             {
-                if !symmetry.is_abelian()
-                    && BTreeSet::from_iter(symmetry.fuse(*a, b)).len() < symmetry.fuse(*a, b).len()
-                {
-                    let [a, b] = [*a, b].map(|sector| symmetry.label(sector));
-                    return Err(Error::Argument(format!(
-                        "{symmetry} has a sector twice in {a} ⊗ {b}, which is not supported"
-                    )));
-                }
+                symmetry.check([*a, b], Claim::Product)?;
                 symmetry.fuse(*a, b).for_each(|c| *next.entry(c).or_default() += ways);
             }
             reached.push(next);
         }
-        let legs =
-            spaces.iter().map(|space| space.dual().sectors().map(|(sector, _)| sector).collect()).collect();
+        let legs = spaces
+            .iter()
+            .map(|space| space.dual().sectors_by_place().map(|(sector, _)| sector).collect())
+            .collect();
         Ok(Self { symmetry, legs, reached })
     }
 

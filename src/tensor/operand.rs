@@ -62,7 +62,7 @@ impl<'a> Operand<'a> {
         let (dtype, shape, role) = self.signature();
         match (role, ty) {
             (Role::Symmetric(own), OperandType::Symmetric(other, structure)) => {
-                dtype == *other && own == structure
+                dtype == *other && own.is_identical(structure)
             }
             (Role::Dense, OperandType::Tensor(ty)) | (Role::Diagonal, OperandType::Diagonal(ty)) => {
                 dtype == ty.dtype && shape.iter().eq(&ty.shape)

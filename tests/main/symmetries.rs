@@ -1,5 +1,8 @@
 //! The axioms of each symmetry, and the random spaces that the other tests of symmetric tensors use.
 
+mod sector_order;
+mod user_rules;
+
 use fastrand::Rng;
 use tensorhlo::symmetry::*;
 use tensorhlo::{DType, Tensor, c128};
@@ -172,7 +175,7 @@ fn f_of_spins_is_four_clebsch_gordan_tensors() {
 #[test]
 fn spaces_read_well_and_refuse_what_they_cannot_be() {
     let v = Space::new((FermionParity, SU2), [([1, 1], 2), ([0, 0], 3), ([0, 4], 0)]).unwrap();
-    assert_eq!(v.dual().to_string(), "FermionParity×SU2((0, 0) => 3, (1, 1/2) => 2)'");
+    assert_eq!(v.dual().to_string(), "FermionParity×SU2((1, 1/2) => 2, (0, 0) => 3)'");
     assert_eq!(v.direct_sum(&v).unwrap().without(&v).unwrap(), v);
     let u = Space::new(U1, [(1, 2)]).unwrap();
     assert_eq!((u.dual().degeneracy(-1), u.flip().degeneracy(1), u.flip().is_dual()), (2, 2, true));
