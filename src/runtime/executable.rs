@@ -70,7 +70,9 @@ impl Program {
         let workspace = |node: &Node| if let Op::Linalg(own) = &node.op { own.workspace(self) } else { 0.0 };
         let results = results + self.nodes.iter().map(workspace).fold(0.0, f64::max);
         if operands + results <= present {
-            let program = self.within(present - operands - results)?;
+            let room = present - operands - results;
+            let program =
+                if device == Device::CPU { self.within(room) } else { self.within_with_copies(room) }?;
             return program.check_sizes().map(|()| program);
         }
         let [operands, results, present] = [operands, results, present].map(error::bytes);

@@ -5,6 +5,7 @@
 //! *roots*. One loop cuts one label, and sums its blocks into some of the roots; its body is sliced in turn.
 //! An inner loop reads the original operands and writes the original root, so neither needs room in between.
 
+mod copies;
 mod cut;
 mod region;
 mod reorder;
@@ -42,6 +43,17 @@ impl Program {
                 "even in slices the program needs {enough} for its intermediates, but may take {limit}"
             ))
         })
+    }
+
+    /// As [`Program::within`], and if that can be done, also with the transposed copies that XLA makes.
+    pub(crate) fn within_with_copies(&self, limit: f64) -> Result<Cow<'_, Self>> {
+        let with_copies = self.with_transposed_copies();
+        if with_copies.peak_bytes() > limit
+            && let Ok(sliced) = with_copies.fit(limit)
+        {
+            return Ok(Cow::Owned(sliced));
+        }
+        self.within(limit)
     }
 
     /// The program in slices that fit, or else the least peak that was reached.
