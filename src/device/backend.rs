@@ -8,6 +8,7 @@ use tensorhlo_linalg::Routine;
 use super::cuda::Toolkit;
 use super::cusolver::CuSolver;
 use super::find::{self, IfAbsent};
+use super::options::gpu_options;
 use super::solver::StandIn;
 use crate::cache::lock;
 use crate::cpu::{self, Call};
@@ -68,8 +69,9 @@ impl Backend {
 
     fn load(name: &str, path: &Path) -> Result<Self> {
         let lacks = |why| Error::Plugin(format!("the plugin {} lacks a library: {why}", path.display()));
-        Toolkit::of_wheel(path).map_or(Ok(()), |toolkit| toolkit.preload()).map_err(lacks)?;
-        let client = Client::load(path)?;
+        let toolkit = Toolkit::of_wheel(path);
+        toolkit.as_ref().map_or(Ok(()), Toolkit::preload).map_err(lacks)?;
+        let client = Client::load(path, || gpu_options(toolkit.as_ref()))?;
         Ok(Self { name: name.into(), client, has_kernels: false.into(), has_solver: false.into() })
     }
 

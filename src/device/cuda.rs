@@ -10,6 +10,8 @@ use libloading::Library;
 
 /// The attributes of a device that give its compute capability.
 const CAPABILITY: [c_int; 2] = [75, 76];
+/// The attribute of a device that says whether it has stream-ordered allocation.
+const MEMORY_POOLS: c_int = 115;
 
 pub(super) static DRIVER: LazyLock<Result<Library, String>> = LazyLock::new(|| {
     open(Path::new("libcuda.so.1")).map_err(|cause| format!("NVIDIA's driver cannot be loaded ({cause})"))
@@ -52,6 +54,19 @@ pub(super) fn newest_toolkit() -> Result<u32, String> {
     }
 }
 
+/// Whether the first GPU can allocate in stream order. Some virtual ones cannot, and XLA would abort on them.
+pub(super) fn has_memory_pools() -> bool {
+    let Ok(driver) = DRIVER.as_ref() else { return false };
+    let mut supported = 0;
+    // SAFETY: the signatures are those of `cuda.h`, and the output is a live integer.
+    let asked = unsafe {
+        call!(driver, "cuInit", 0 => u32).and_then(|()| {
+            call!(driver, "cuDeviceGetAttribute", &raw mut supported => *mut c_int, MEMORY_POOLS => c_int, 0 => c_int)
+        })
+    };
+    asked.is_ok() && supported != 0
+}
+
 /// The CUDA libraries that go with a plugin.
 pub(super) struct Toolkit {
     major: u32,
@@ -64,7 +79,7 @@ impl Toolkit {
     pub fn of_wheel(plugin: &Path) -> Option<Self> {
         let major = plugin.parent()?.file_name()?.to_str()?.strip_prefix("xla_cuda")?.parse().ok()?;
         let wheels = plugin.ancestors().nth(3)?.join("nvidia").read_dir().into_iter().flatten().flatten();
-        Some(Self { major, folders: wheels.map(|wheel| wheel.path().join("lib")).collect() })
+        Some(Self { major, folders: wheels.map(|wheel| wheel.path()).collect() })
     }
 
     pub fn of_system() -> Result<Self, String> {
@@ -79,13 +94,19 @@ impl Toolkit {
         needed.into_iter().try_for_each(|(name, version)| self.library(name, version).map(std::mem::forget))
     }
 
+    /// The wheel that has `ptxas`.
+    pub fn compiler_folder(&self) -> Option<&Path> {
+        self.folders.iter().map(PathBuf::as_path).find(|folder| folder.join("bin/ptxas").exists())
+    }
+
     pub fn solver(&self) -> Result<Library, String> {
         self.library("cusolver", self.major - 1)
     }
 
     fn library(&self, name: &str, version: u32) -> Result<Library, String> {
         let file = format!("lib{name}.so.{version}");
-        let in_wheel = self.folders.iter().map(|folder| folder.join(&file)).find(|path| path.exists());
+        let in_wheel =
+            self.folders.iter().map(|folder| folder.join("lib").join(&file)).find(|path| path.exists());
         open(&in_wheel.unwrap_or(file.into())).map_err(|cause| {
             format!("{cause}; `python3 -m pip install 'jax-cuda{}-plugin[with-cuda]'` brings it", self.major)
         })

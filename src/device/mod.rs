@@ -5,6 +5,7 @@ mod cuda;
 mod cusolver;
 mod find;
 mod install;
+mod options;
 mod solver;
 
 use std::fmt;

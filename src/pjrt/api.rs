@@ -8,7 +8,11 @@ use crate::{Error, Result};
 
 /// The library is never unloaded, since it owns threads.
 #[derive(Clone, Copy)]
-pub(super) struct Api(*const sys::Api);
+pub(super) struct Api {
+    table: *const sys::Api,
+    /// The process that loaded the plugin. The child of a `fork` lacks its threads, and would wait for them for ever.
+    process: u32,
+}
 
 /// An object of the plugin, destroyed when dropped.
 pub(super) struct Owned {
@@ -30,12 +34,12 @@ impl Api {
         // SAFETY: the user or the pinned install vouches for the library. The rest follows the PJRT contract.
         unsafe {
             let library = std::mem::ManuallyDrop::new(libloading::Library::new(path).map_err(cause)?);
-            let api = Self(library
-                .get::<unsafe extern "C" fn() -> *const sys::Api>("GetPjrtApi")
-                .map_err(cause)?());
+            let get_table =
+                library.get::<unsafe extern "C" fn() -> *const sys::Api>("GetPjrtApi").map_err(cause)?;
+            let api = Self { table: get_table(), process: std::process::id() };
             let needed = size_of::<sys::Api>() + (sys::BufferPointer::INDEX + 1) * size_of::<sys::Function>();
-            if (*api.0).pjrt_api_version.major_version != sys::API_MAJOR_VERSION
-                || (*api.0).struct_size < needed
+            if (*api.table).pjrt_api_version.major_version != sys::API_MAJOR_VERSION
+                || (*api.table).struct_size < needed
             {
                 return Err("its version of the API is not supported".into());
             }
@@ -47,27 +51,35 @@ impl Api {
     /// It lives as long as the library.
     pub fn extension(self, kind: std::ffi::c_int) -> Option<*const std::ffi::c_void> {
         // SAFETY: so does the chain of extensions.
-        unsafe { ffi::find((*self.0).extension_start, kind) }
+        unsafe { ffi::find((*self.table).extension_start, kind) }
     }
 
     /// Calls the function that takes `arguments`, and hands them back with their outputs filled in.
     ///
     /// # Safety
     /// The pointers in `arguments` are valid for that function.
-    pub unsafe fn call<A: Call>(self, mut arguments: A) -> Result<A> {
+    pub unsafe fn call<A: Call>(self, arguments: A) -> Result<A> {
+        if self.process != std::process::id() {
+            return Err(Error::Plugin(
+                "the child of a `fork` cannot use the plugin that its parent has loaded; start a new process instead".into(),
+            ));
+        }
         // SAFETY: passed on from the caller.
         unsafe {
-            self.check(self.invoke(&mut arguments))?;
+            let (arguments, error) = self.invoke(arguments);
+            self.check(error).map(|()| arguments)
         }
-        Ok(arguments)
     }
 
-    unsafe fn invoke<A: Call>(self, arguments: &mut A) -> Handle {
+    /// Returns the arguments, and an error or null.
+    unsafe fn invoke<A: Call>(self, arguments: A) -> (A, Handle) {
+        let mut arguments = sys::Extended::new(arguments);
         // SAFETY: `load` has checked that the table has every function that `sys` declares.
-        unsafe {
-            let function = *(&raw const (*self.0).functions).cast::<sys::Function>().add(A::INDEX);
-            function(std::ptr::from_mut(arguments).cast())
-        }
+        let error = unsafe {
+            let function = *(&raw const (*self.table).functions).cast::<sys::Function>().add(A::INDEX);
+            function((&raw mut arguments).cast())
+        };
+        (arguments.known, error)
     }
 
     /// Takes over `error`, which is null or came from this plugin.
@@ -77,12 +89,10 @@ impl Api {
         }
         // SAFETY: the message lives until the error is destroyed. None of these functions can fail.
         let (text, code) = unsafe {
-            let mut message = sys::ErrorMessage { error, ..Default::default() };
-            let mut code = sys::ErrorCode { error, ..Default::default() };
-            self.invoke(&mut message);
-            self.invoke(&mut code);
+            let (message, _) = self.invoke(sys::ErrorMessage { error, ..Default::default() });
+            let (code, _) = self.invoke(sys::ErrorCode { error, ..Default::default() });
             let text = ffi::text(message.message, message.message_size);
-            self.invoke(&mut sys::ErrorDestroy { error, ..Default::default() });
+            self.invoke(sys::ErrorDestroy { error, ..Default::default() });
             (text, code.code)
         };
         // The CPU plugin passes an error on to later runs under another code.

@@ -6,6 +6,9 @@ use super::{Client, ffi};
 use crate::Result;
 use crate::types::Type;
 
+/// From this size on, XLA can upload an array without a copy in pinned memory, which it would never give back.
+const UNSTAGED_BYTES: usize = 1 << 30;
+
 /// A row-major array. It may still be on its way, and is never written again.
 pub(crate) struct Buffer(pub(super) Owned);
 
@@ -24,8 +27,12 @@ unsafe impl Sync for Mapped {}
 impl Client {
     /// A copy of `data` on a device.
     pub fn send(&self, device: usize, ty: &Type, data: &[u8]) -> Result<Buffer> {
-        // SAFETY: with these semantics, the plugin is done with `data` when the call returns.
-        Ok(unsafe { self.offer(device, ty, data, sys::IMMUTABLE_DURING_CALL) }?.0)
+        let is_large = data.len() >= UNSTAGED_BYTES;
+        let semantics = if is_large { sys::IMMUTABLE_UNTIL_TRANSFERRED } else { sys::IMMUTABLE_DURING_CALL };
+        // SAFETY: with either semantics, the plugin is done with `data` once `done` has been dropped.
+        let (buffer, done) = unsafe { self.offer(device, ty, data, semantics) }?;
+        drop(done);
+        Ok(buffer)
     }
 
     /// A buffer with `data`, and an event that waits, when it is dropped, until the plugin has let go of that.

@@ -4,11 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::api::Api;
 use super::ffi::{self, Handler};
+use super::options::{GpuOptions, Setting};
 use super::sys::{self, Handle};
 use crate::{Error, Result};
-
-/// The part of a GPU's memory that the pool may grow to. The rest is left to cuBLAS, NCCL and the kernels' code.
-const MEMORY_FRACTION: f32 = 0.9;
 
 pub(crate) struct Client {
     pub(super) api: Api,
@@ -19,6 +17,8 @@ pub(crate) struct Client {
     pub platform: String,
     /// The plugin's file.
     pub path: PathBuf,
+    /// What every module is compiled with.
+    pub compiler_flags: Vec<Setting>,
 }
 
 /// One device of a client.
@@ -37,31 +37,18 @@ unsafe impl Send for Client {}
 unsafe impl Sync for Client {}
 
 impl Client {
-    pub fn load(path: &Path) -> Result<Self> {
+    /// `for_gpu` is asked only if the plugin is one of XLA's for GPUs.
+    pub fn load(path: &Path, for_gpu: impl FnOnce() -> GpuOptions) -> Result<Self> {
         let unusable =
             |why: String| Error::Plugin(format!("cannot use {} as a PJRT plugin: {why}", path.display()));
-        let client = Self::create(Api::load(path).map_err(unusable)?, path)
+        let client = Self::create(Api::load(path).map_err(unusable)?, path, for_gpu)
             .map_err(|why| unusable(why.to_string()))?;
         if client.devices.is_empty() { Err(unusable("it has no device".into())) } else { Ok(client) }
     }
 
-    fn create(api: Api, path: &Path) -> Result<Self> {
-        let option = |name: &'static str, r#type, bits: u32| sys::NamedValue {
-            name: name.as_ptr(),
-            name_size: name.len(),
-            r#type,
-            int64_value: bits.into(),
-            value_size: 1,
-            ..Default::default()
-        };
-        // XLA's GPU plugins would reserve most of each GPU at once. Other plugins may refuse these options.
-        let options = match api.extension(sys::GPU_EXTENSION) {
-            Some(_) => vec![
-                option("preallocate", sys::BOOL_VALUE, 0),
-                option("memory_fraction", sys::FLOAT_VALUE, MEMORY_FRACTION.to_bits()),
-            ],
-            None => Vec::new(),
-        };
+    fn create(api: Api, path: &Path, for_gpu: impl FnOnce() -> GpuOptions) -> Result<Self> {
+        let settings = api.extension(sys::GPU_EXTENSION).map(|_| for_gpu()).unwrap_or_default();
+        let options = Vec::from_iter(settings.client.iter().map(Setting::named_value));
         let (create_options, num_options) = (options.as_ptr(), options.len());
         // SAFETY: the options outlive the call, and what the client returns lives as long as it does.
         unsafe {
@@ -76,15 +63,22 @@ impl Client {
                 devices: devices.iter().map(|device| Unit::new(api, *device)).collect::<Result<_>>()?,
                 platform: ffi::text(name.platform_name, name.platform_name_size),
                 path: path.into(),
+                compiler_flags: settings.compiler,
             })
         }
     }
 
     /// Makes `H` serve custom calls to `target` on `platform`, which is `Host` or `CUDA`.
     pub fn register<H: Handler>(&self, platform: &str, target: &str) -> Result<()> {
-        let extension = self.api.extension(sys::FFI_EXTENSION);
+        // SAFETY: the extension lives as long as the library.
         let extension =
-            extension.ok_or_else(|| Error::Plugin("the PJRT plugin does not take custom calls".into()))?;
+            self.api.extension(sys::FFI_EXTENSION).filter(|found| unsafe { ffi::can_register(*found) });
+        let Some(extension) = extension else {
+            return Err(Error::Plugin(format!(
+                "the plugin {} cannot take our custom calls; those of JAX can from version 0.7.1 on",
+                self.path.display()
+            )));
+        };
         // SAFETY: the extension has the right type, and the error comes from this plugin.
         unsafe { self.api.check(ffi::register::<H>(extension, platform, target)) }
     }

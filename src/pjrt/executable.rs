@@ -3,6 +3,7 @@
 use std::ptr::null_mut;
 
 use super::api::{Api, Owned};
+use super::options::compile_options;
 use super::sys::{self, Handle};
 use super::{Buffer, Client, Mapped, ffi};
 use crate::Result;
@@ -21,8 +22,9 @@ pub(crate) struct Executable {
 impl Client {
     /// `main` in `module` must return `results`.
     pub fn compile(&'static self, module: &str, devices: &[usize], results: &[Type]) -> Result<Executable> {
-        let (format, options) =
-            ("mlir", compile_options(devices.iter().map(|device| self.devices[*device].id)));
+        let ids = Vec::from_iter(devices.iter().map(|device| self.devices[*device].id));
+        let options = compile_options(&ids, &self.compiler_flags);
+        let format = "mlir";
         let program = sys::Program {
             code: module.as_ptr(),
             code_size: module.len(),
@@ -71,20 +73,6 @@ impl Client {
             results: results.into(),
         }
     }
-}
-
-/// A serialized `CompileOptionsProto`: one partition, and a replica on each device with one of these `ids`.
-fn compile_options(ids: impl ExactSizeIterator<Item = i64>) -> Vec<u8> {
-    fn varint(n: u64) -> Vec<u8> {
-        if n < 0x80 { vec![n as u8] } else { [vec![n as u8 | 0x80], varint(n >> 7)].concat() }
-    }
-    let number = |field: u8, n: i64| [vec![field << 3], varint(n as u64)].concat();
-    let message = |field: u8, body: Vec<u8>| [vec![field << 3 | 2], varint(body.len() as u64), body].concat();
-    let replicas = ids.len() as i64;
-    let assignment =
-        [number(1, replicas), number(2, 1), message(3, ids.flat_map(|id| number(1, id)).collect())];
-    // A device ordinal of -1 leaves the choice to the assignment.
-    message(3, [number(1, -1), number(4, replicas), number(5, 1), message(9, assignment.concat())].concat())
 }
 
 impl Executable {
@@ -156,7 +144,8 @@ impl Executable {
 
     /// `events` is null, or has room for one for each replica.
     unsafe fn execute(&self, operands: &[&[Buffer]], events: *mut Handle) -> Result<Vec<Vec<Buffer>>> {
-        let (api, mut options) = (self.client.api, sys::ExecuteOptions::default());
+        let api = self.client.api;
+        let mut options = sys::Extended::new(sys::ExecuteOptions::default());
         let of_replica = |(k, kept): (usize, &Vec<Buffer>)| {
             Vec::from_iter(operands.iter().map(|each| &each[k]).chain(kept).map(|buffer| buffer.0.handle))
         };
@@ -166,7 +155,7 @@ impl Executable {
         let output_lists = Vec::from_iter(outputs.iter_mut().map(Vec::as_mut_ptr));
         let arguments = sys::Execute {
             executable: self.executable.handle,
-            options: &raw mut options,
+            options: (&raw mut options).cast(),
             argument_lists: input_lists.as_ptr(),
             num_devices: inputs.len(),
             num_args: inputs[0].len(),

@@ -241,7 +241,13 @@ pub(super) unsafe fn find(mut next: *const Extension, kind: c_int) -> Option<*co
     None
 }
 
-/// Returns the plugin's error or null. `extension` is its FFI extension.
+/// Whether a plugin's FFI `extension` is new enough to have the function that [`register`] calls.
+pub(super) unsafe fn can_register(extension: *const c_void) -> bool {
+    // SAFETY: the caller vouches for the extension, and every one starts with its size.
+    unsafe { (*extension.cast::<Extension>()).struct_size >= size_of::<FfiExtension>() }
+}
+
+/// Returns the plugin's error or null. `extension` is its FFI extension, for which [`can_register`] holds.
 pub(super) unsafe fn register<H: Handler>(extension: *const c_void, platform: &str, target: &str) -> Handle {
     let text = |text: &str| Text(text.as_ptr(), text.len());
     let (struct_size, handler) = (size_of::<Registration>(), serve::<H>);

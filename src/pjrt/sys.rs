@@ -19,9 +19,31 @@ pub struct Api {
 pub type Function = unsafe extern "C" fn(*mut c_void) -> Handle;
 
 /// The arguments of one function of the API.
-pub trait Call {
+pub trait Call: Versioned {
     /// The function's place in [`Api::functions`].
     const INDEX: usize;
+}
+
+/// A struct that starts with its size.
+pub trait Versioned {
+    fn set_size(&mut self, bytes: usize);
+}
+
+/// A struct with zeros for the fields that later versions of the API add at its end.
+///
+/// Zero is the default of each new field. A plugin accepts a struct that is larger than it knows, but one that is smaller
+/// only for some weeks after the field has come.
+#[repr(C)]
+pub struct Extended<T> {
+    pub known: T,
+    later: [usize; 16],
+}
+
+impl<T: Versioned> Extended<T> {
+    pub fn new(mut known: T) -> Self {
+        known.set_size(size_of::<Self>());
+        Self { known, later: [0; 16] }
+    }
 }
 
 /// Declares C structs that start with their own size, and records their layout for the test.
@@ -38,6 +60,12 @@ macro_rules! structs {
                 fn default() -> Self {
                     // SAFETY: the fields are integers, booleans and raw pointers, for which zero is valid.
                     Self { struct_size: size_of::<Self>(), ..unsafe { std::mem::zeroed() } }
+                }
+            }
+
+            impl Versioned for $name {
+                fn set_size(&mut self, bytes: usize) {
+                    self.struct_size = bytes;
                 }
             }
 
@@ -162,11 +190,14 @@ structs! {
 
 pub const API_MAJOR_VERSION: c_int = 0;
 pub const GPU_EXTENSION: c_int = 0;
+pub const STRING_VALUE: c_int = 0;
+pub const INT64_VALUE: c_int = 1;
 pub const FLOAT_VALUE: c_int = 3;
 pub const BOOL_VALUE: c_int = 4;
 pub const RESOURCE_EXHAUSTED: c_int = 8;
 pub const FFI_EXTENSION: c_int = 5;
 pub const IMMUTABLE_DURING_CALL: c_int = 0;
+pub const IMMUTABLE_UNTIL_TRANSFERRED: c_int = 1;
 pub const IMMUTABLE_ZERO_COPY: c_int = 2;
 
 /// The number of an element type.
@@ -200,6 +231,11 @@ mod tests {
             ),
             format!("PJRT_API_MAJOR == {API_MAJOR_VERSION}"),
             format!("PJRT_Extension_Type_Gpu_Custom_Call == {GPU_EXTENSION}"),
+            format!("PJRT_NamedValue_kString == {STRING_VALUE}"),
+            format!("PJRT_NamedValue_kInt64 == {INT64_VALUE}"),
+            format!(
+                "PJRT_HostBufferSemantics_kImmutableUntilTransferCompletes == {IMMUTABLE_UNTIL_TRANSFERRED}"
+            ),
             format!("PJRT_NamedValue_kFloat == {FLOAT_VALUE}"),
             format!("PJRT_NamedValue_kBool == {BOOL_VALUE}"),
             format!("PJRT_Error_Code_RESOURCE_EXHAUSTED == {RESOURCE_EXHAUSTED}"),

@@ -30,7 +30,8 @@ pub(super) fn load(
     let (client, text) = (&backend.client, module.to_string());
     let is_worth_keeping = text.lines().count() >= WORTH_KEEPING || client.platform != "cpu";
     let kinds = Vec::from_iter(devices.iter().map(|number| (*number, &*client.devices[*number].kind)));
-    let entry = is_worth_keeping.then(|| disk::Entry::new(&text, &client.path, &kinds)).flatten();
+    let with_flags = || format!("{:?}\n{text}", client.compiler_flags);
+    let entry = is_worth_keeping.then(|| disk::Entry::new(&with_flags(), &client.path, &kinds)).flatten();
     let known = entry
         .as_ref()
         .and_then(disk::Entry::read)

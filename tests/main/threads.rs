@@ -1,6 +1,6 @@
 //! The pool of threads as users meet it, and users' own threads.
 
-use tensorhlo::{DType, Engine, Options, Result, Tensor, c128, jit, linalg, prepare, tensor};
+use tensorhlo::{DType, Engine, Options, Result, Target, Tensor, c128, jit, linalg, prepare, tensor};
 
 use crate::support::*;
 
@@ -85,26 +85,42 @@ fn all_work_shares_as_many_threads_as_omp_num_threads_says() {
     }
 }
 
-#[test]
+/// Whether `check` holds in the child of a `fork`, within five minutes. Only for a test that is alone in its process.
 #[allow(unsafe_code)]
-fn the_child_of_a_fork_gets_threads_of_its_own_and_the_same_results() {
-    if !is_alone_with(4) {
-        return;
-    }
-    let expected = threaded_work();
+fn holds_after_fork(check: impl FnOnce() -> bool) -> bool {
     // SAFETY: no other test runs in this process, and the child leaves by `_exit` without returning to the harness.
     unsafe {
         let child = libc::fork();
         if child == 0 {
             libc::alarm(300);
-            let is_right = std::panic::catch_unwind(threaded_work).is_ok_and(|found| found == expected);
-            libc::_exit(i32::from(!is_right) + 2 * i32::from(threads_of_this_process() != 4));
+            let holds = std::panic::catch_unwind(std::panic::AssertUnwindSafe(check)).unwrap_or(false);
+            libc::_exit(i32::from(!holds));
         }
         let mut status = -1;
-        assert_eq!(libc::waitpid(child, &raw mut status, 0), child);
-        assert_eq!(status, 0);
+        libc::waitpid(child, &raw mut status, 0) == child && status == 0
     }
-    assert!(threaded_work() == expected);
+}
+
+#[test]
+fn the_child_of_a_fork_gets_threads_of_its_own_and_the_same_results() {
+    if is_alone_with(4) {
+        let expected = threaded_work();
+        assert!(holds_after_fork(|| threaded_work() == expected && threads_of_this_process() == 4));
+        assert!(threaded_work() == expected);
+    }
+}
+
+#[test]
+fn the_child_of_a_fork_is_refused_the_plugin_of_its_parent() {
+    if is_alone_with(2) {
+        let x = filled(DType::F64, &[300, 300], 1.0);
+        let square = || tensor!([i, j] := x[i, k] * x[k, j]);
+        let engines = [Engine::Pjrt(Target::Portable), Engine::Device("xla".parse().unwrap())];
+        for engine in engines {
+            engine.scope(square).unwrap().wait().unwrap();
+            assert!(holds_after_fork(|| fault(engine.scope(square)).contains("`fork`") && square().is_ok()));
+        }
+    }
 }
 
 #[test]
