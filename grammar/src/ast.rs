@@ -1,5 +1,7 @@
 //! The syntax tree.
 
+use std::borrow::Cow;
+
 use indexmap::{IndexMap, IndexSet};
 
 use crate::Factorization;
@@ -23,6 +25,8 @@ pub struct Program {
     pub items: Vec<Item>,
     /// The names after `return`; empty if there is none.
     pub returns: Vec<Name>,
+    /// Each use of a name that stands for a number, such as `pi`.
+    pub constants: Vec<Name>,
 }
 
 /// One line of a program.
@@ -104,10 +108,26 @@ pub struct Indices {
     pub labels: Vec<Label>,
     /// How many labels stand before the `;`, if there is one.
     pub split: Option<usize>,
-    /// They were written for the adjoint, so `split` has decided which label is on which axis.
+    /// They were written for the adjoint. With a `split`, the two sides have been exchanged to match the tensor's
+    /// axes. Without one they are still as written; see [`Indices::for_codomain`].
     pub is_adjoint: bool,
     /// Brackets included.
     pub span: Span,
+}
+
+impl Indices {
+    /// The labels in the order of the axes, for a tensor whose first `codomain` axes are its codomain.
+    ///
+    /// That order is the written one, except for an adjoint without a `;`, whose first labels are the tensor's domain.
+    pub fn for_codomain(&self, codomain: usize) -> Cow<'_, Self> {
+        if !self.is_adjoint || self.split.is_some() || codomain > self.labels.len() {
+            return Cow::Borrowed(self);
+        }
+        let mut exchanged = self.clone();
+        exchanged.labels.rotate_right(codomain);
+        exchanged.split = Some(codomain);
+        Cow::Owned(exchanged)
+    }
 }
 
 /// A number in the source.
@@ -195,6 +215,11 @@ impl Function {
     /// As it is written.
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
+    }
+
+    /// The one that is written so.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|function| function.name() == name)
     }
 }
 
@@ -314,6 +339,16 @@ impl Program {
             operands.entry(&name.text).or_insert_with(|| operand(name, true));
         }
         operands.into_values().collect()
+    }
+
+    /// True if some statement reads `τ` as a crossing.
+    pub fn has_crossing(&self) -> bool {
+        self.items.iter().any(|item| match item {
+            Item::Statement(statement) => statement.crossed.is_some(),
+            Item::Factorization(factorization) => {
+                factorization.arguments.iter().any(|argument| argument.crossed.is_some())
+            }
+        })
     }
 
     /// The names after `return`, or else the targets of the last line.

@@ -11,6 +11,7 @@ pub(crate) fn set_aside(statement: &mut Statement) -> Result<(), Diagnostic> {
     if statement.mode == Mode::Tensor || !has_any {
         return Ok(());
     }
+    exchange_adjoint_sides(&mut statement.value);
     statement.crossed = Some(statement.value.clone());
     remove(&mut statement.value)?;
     labels::resolve(statement)
@@ -22,6 +23,16 @@ fn labels_of(expr: &Expr) -> Option<&Indices> {
     } else {
         None
     }
+}
+
+/// A crossing has two legs on each side, so its adjoint needs no `;`.
+fn exchange_adjoint_sides(expr: &mut Expr) {
+    if let ExprKind::Tensor(name, indices) = &mut expr.kind
+        && name.text == CROSSING
+    {
+        *indices = indices.for_codomain(2).into_owned();
+    }
+    expr.children_mut().iter_mut().for_each(exchange_adjoint_sides);
 }
 
 fn remove(expr: &mut Expr) -> Result<(), Diagnostic> {

@@ -112,7 +112,7 @@ impl Einsum {
             order: None,
             label_names,
         };
-        Ok(Program { items: vec![Item::Statement(statement)], returns: Vec::new() })
+        Ok(Program { items: vec![Item::Statement(statement)], returns: Vec::new(), constants: Vec::new() })
     }
 
     /// The hidden axes, then the labels that occur once, in sorted order.

@@ -14,6 +14,8 @@ pub struct Factorization {
     pub method: Method,
     /// Where its name stands.
     pub span: Span,
+    /// The whole statement, from its first target on.
+    pub statement: Span,
     /// The matrix, and for `solve` the right side. Each is a statement whose labels are its rows, then its columns.
     pub arguments: Vec<Statement>,
     /// How many labels make the rows.
@@ -62,7 +64,7 @@ macro_rules! named {
         }
 
         impl $kind {
-            const NAMES: &[&str] = &[$($name),*];
+            pub(crate) const NAMES: &[&str] = &[$($name),*];
 
             /// As it is written.
             pub fn name(self) -> &'static str {

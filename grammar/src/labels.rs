@@ -58,7 +58,7 @@ impl Rules<'_> {
         let shared: Vec<LabelId> = self.kept.iter().copied().filter(everywhere).collect();
         for (term, uses) in terms.iter().zip(&all_uses) {
             if let Some(label) = left.into_iter().flatten().find(|label| !uses.contains_key(&label.id)) {
-                return Err(self.missing(label, term));
+                return Err(self.missing_from_sum(label, term, uses, left.map_or(0, <[Label]>::len)));
             }
         }
         for (term, uses) in terms.iter_mut().zip(&all_uses) {
@@ -73,7 +73,7 @@ impl Rules<'_> {
             for (has, lacks) in [(&terms[0], term), (term, &terms[0])] {
                 if let Some(label) = has.open.iter().find(|l| lacks.open.iter().all(|other| other.id != l.id))
                 {
-                    return Err(self.missing(label, lacks));
+                    return Err(self.missing_from_sum(label, lacks, &uses(lacks), has.open.len()));
                 }
             }
         }
@@ -142,6 +142,18 @@ impl Rules<'_> {
             .at(&label.span)
             .note(&term.span, format!("no open `{name}` here"))
             .help("every term needs the same open labels; only `outersum(…)` broadcasts")
+    }
+
+    /// As [`Rules::missing`], for a sum with `rank` open labels. A scalar beside a matrix has two likely meanings.
+    fn missing_from_sum(&self, label: &Label, term: &Expr, uses: &Uses, rank: usize) -> Diagnostic {
+        let fault = self.missing(label, term);
+        if rank != 2 || !uses.is_empty() {
+            return fault;
+        }
+        fault.help(
+            "to add a scalar `c` to every element of a dense matrix, write `outersum(A[k,l] + c)`;\n\
+             to add it only to the diagonal of a diagonal tensor, write `S[k,l] + c*S[k,l]^0`",
+        )
     }
 
     fn miscounted(&self, id: LabelId, spans: &[Span]) -> Diagnostic {

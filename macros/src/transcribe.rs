@@ -142,19 +142,9 @@ impl Transcript {
         use TokenTree::{Group, Ident, Literal};
         let is = |group: &proc_macro2::Group, delimiter| group.delimiter() == delimiter;
         match tokens {
-            [Ident(conj), Group(inner), Group(labels)]
-                if (conj == "conj" || conj == "adjoint")
-                    && is(inner, Delimiter::Parenthesis)
-                    && is(labels, Delimiter::Bracket) =>
-            {
-                self.push(&format!("{conj}("), conj.span());
-                self.host(&Vec::from_iter(inner.stream()));
-                self.push(")", inner.span_close());
-                self.enclosed(labels, "[]", |this| this.labels(labels.stream()));
-            }
             [object @ .., Group(labels)] if is(labels, Delimiter::Bracket) => {
                 if !object.is_empty() {
-                    self.host(object);
+                    self.object(object);
                 }
                 self.enclosed(labels, "[]", |this| this.labels(labels.stream()));
             }
@@ -165,8 +155,12 @@ impl Transcript {
                 self.push(&name.to_string(), name.span());
                 self.bracket(inner);
             }
+            // No call in Rust holds a `;`, so the grammar is the one to say that it does not know `max(j; …)`.
             [Ident(name), Group(inner)]
-                if (name == "sum" || name == "antisym") && is(inner, Delimiter::Parenthesis) =>
+                if (name == "sum"
+                    || name == "antisym"
+                    || inner.stream().into_iter().any(|token| is_punct(&token, ';')))
+                    && is(inner, Delimiter::Parenthesis) =>
             {
                 self.push(&name.to_string(), name.span());
                 let mut body: Vec<TokenTree> = inner.stream().into_iter().collect();
@@ -179,6 +173,20 @@ impl Transcript {
             }
             [Literal(number)] if is_plain_number(&number.to_string()) => {
                 self.push(&number.to_string(), number.span())
+            }
+            _ => self.host(tokens),
+        }
+    }
+
+    /// What stands before label brackets: a Rust expression, within any number of `conj` and `adjoint`.
+    fn object(&mut self, tokens: &[TokenTree]) {
+        match tokens {
+            [TokenTree::Ident(wrapper), TokenTree::Group(inner)]
+                if (wrapper == "conj" || wrapper == "adjoint")
+                    && inner.delimiter() == Delimiter::Parenthesis =>
+            {
+                self.push(&wrapper.to_string(), wrapper.span());
+                self.enclosed(inner, "()", |this| this.object(&Vec::from_iter(inner.stream())));
             }
             _ => self.host(tokens),
         }
@@ -241,8 +249,7 @@ fn display_name(tokens: &TokenStream) -> String {
 }
 
 fn is_function(name: &str) -> bool {
-    ["conj", "tensorscalar", "outersum"].contains(&name)
-        || Function::ALL.iter().any(|function| function.name() == name)
+    ["conj", "tensorscalar", "outersum"].contains(&name) || Function::named(name).is_some()
 }
 
 pub fn is_punct(token: &TokenTree, character: char) -> bool {

@@ -1,12 +1,12 @@
 //! Diagonal tensors. Here one is a factor with two labels on a vector, and it stays so for as long as it can.
 
-use tensorhlo_grammar::LabelId;
+use tensorhlo_grammar::{Diagnostic, LabelId, Span};
 
 use super::expression::{Lowering, Scaled};
 use super::statement::Result;
 use crate::ir::Factor;
 use crate::order::{Network, Order, Partial};
-use crate::types::{Dims, volume};
+use crate::types::{DType, Dims, Number, Type, volume};
 
 impl<'a> Lowering<'_, 'a> {
     pub fn is_diagonal(&self, factor: &Factor) -> bool {
@@ -40,6 +40,38 @@ impl<'a> Lowering<'_, 'a> {
         }
         let result = compute(self, parts)?;
         Ok(Scaled { tensor: result.tensor.map(|tensor| Factor { labels, ..tensor }), legs, ..result })
+    }
+
+    /// Refuses a sum of scalars and diagonal tensors. A function of it would act off the diagonal too, unlike one of
+    /// the diagonal tensor alone.
+    pub fn check_no_scalar_beside_diagonal(&self, terms: &[Scaled<'a>], span: &Span) -> Result<()> {
+        let (scalars, tensors): (Vec<_>, Vec<_>) = terms.iter().partition(|term| term.legs.is_empty());
+        let is_diagonal =
+            |term: &&Scaled| term.tensor.as_ref().is_some_and(|tensor| self.is_diagonal(tensor));
+        if !scalars.is_empty() && self.common_legs(terms)?.len() == 2 && tensors.iter().all(is_diagonal) {
+            return Err(scalar_beside_diagonal(
+                span,
+                "write `S[k,l] + c*ones(n,n)[k,l]`, or in Rust take `s.to_dense()` first",
+            ));
+        }
+        Ok(())
+    }
+
+    /// In a sum with a diagonal tensor, `I(n)` is diagonal too, so that `S[k,l] + c*I(n)[k,l]` stays so.
+    pub fn identities_as_diagonals(&mut self, terms: &mut [Scaled<'a>]) {
+        if !terms.iter().flat_map(|term| &term.tensor).any(|tensor| self.is_diagonal(tensor)) {
+            return;
+        }
+        let builder = self.builder();
+        for tensor in terms.iter_mut().flat_map(|term| &mut term.tensor) {
+            let Type { dtype, shape } = builder.ty(tensor.value).clone();
+            if let [size, _] = shape[..] {
+                let identity = builder.identity(DType::I64, size);
+                if tensor.value == builder.convert(identity, dtype) {
+                    tensor.value = builder.constant(Number::ONE, Type::new(dtype, &[size]));
+                }
+            }
+        }
     }
 
     /// The product of `x` and a `diagonal` of the same type, which scales one axis of it.
@@ -79,6 +111,16 @@ impl<'a> Lowering<'_, 'a> {
         }
         spread
     }
+}
+
+/// The error for a scalar that is added to a diagonal tensor. `everywhere` says how to add it to every element.
+pub(super) fn scalar_beside_diagonal(span: &Span, everywhere: &str) -> Diagnostic {
+    Diagnostic::new("a scalar could be added to the diagonal of a diagonal tensor, or to every element of its dense matrix")
+        .at(span)
+        .help(format!(
+            "for the diagonal only, write `S[k,l] + c*S[k,l]^0` in the notation or in `tensor!`;\n\
+             for every element, {everywhere}"
+        ))
 }
 
 /// An order in which each of `diagonals` first scales its smallest neighbour, and `search` joins the rest.

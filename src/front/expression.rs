@@ -1,13 +1,16 @@
 //! Expressions. Scalars and conjugations are carried along unapplied, so that a sum becomes one `add`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use tensorhlo_grammar::{
     Diagnostic, Expr, ExprKind, Indices, Label, LabelId, Literal, Name, Span, Statement,
 };
 
+use super::numbers::Gathered;
 use super::statement::{Result, Scope};
 use crate::ir::{Builder, Factor, Scale, Term, Value};
+use crate::role::Role;
 use crate::types::{DType, Dims, Kind, Number, Type, c128};
 
 /// Lowers the right side of one statement.
@@ -78,6 +81,9 @@ impl<'a> Lowering<'_, 'a> {
 
     /// The value of `expr`, with exactly its open labels.
     pub fn expr(&mut self, expr: &'a Expr) -> Result<Scaled<'a>> {
+        if self.is_narrow() && self.scope.is_number(expr) {
+            return self.in_double(|this| this.expr(expr));
+        }
         let result = match &expr.kind {
             ExprKind::Tensor(..) | ExprKind::Product(_)
                 if let Some(symmetry) = self.scope.symmetry_of(expr) =>
@@ -90,9 +96,8 @@ impl<'a> Lowering<'_, 'a> {
                 }
                 Scaled::of(self.symmetric_scalar(symmetry, expr)?, Legs::new())
             }
-            ExprKind::Literal(literal) => Scaled::literal(match *literal {
-                Literal::Integer(n) if self.precision.kind() == Kind::Integer => Number::Integer(n),
-                Literal::Integer(n) => Number::Real(n as f64),
+            ExprKind::Literal(literal) => self.literal(match *literal {
+                Literal::Integer(n) => Number::Integer(n),
                 Literal::Real(x) => Number::Real(x),
                 Literal::ImaginaryUnit => Number::Complex(c128::I),
             }),
@@ -117,7 +122,7 @@ impl<'a> Lowering<'_, 'a> {
             ExprKind::Closed(inner) => {
                 Scaled::of(self.expr(inner).and_then(|x| self.materialize(x))?, Legs::new())
             }
-            ExprKind::OuterSum(terms) => self.outer_sum(terms)?,
+            ExprKind::OuterSum(terms) => self.outer_sum(terms, &expr.span)?,
             ExprKind::Antisym(pairs, body) => self.expr(body).and_then(|x| self.antisymmetrize(pairs, x))?,
             ExprKind::Product(factors) => self.product(factors, &expr.open)?,
             ExprKind::Sum(_) => self.terms(expr).and_then(|terms| self.sum(terms))?,
@@ -140,14 +145,20 @@ impl<'a> Lowering<'_, 'a> {
     /// The terms of a sum, or the expression as its only term.
     pub fn terms(&mut self, expr: &'a Expr) -> Result<Vec<Scaled<'a>>> {
         match &expr.kind {
-            ExprKind::Sum(terms) => terms.iter().map(|term| self.expr(term)).collect(),
+            ExprKind::Sum(terms) => self.each_term(terms),
             _ => Ok(vec![self.expr(expr)?]),
         }
     }
 
+    /// The values of `terms`, of which the plain numbers may have been added up.
+    pub fn each_term(&mut self, terms: &'a [Expr]) -> Result<Vec<Scaled<'a>>> {
+        let Gathered { number, others } = self.gather_terms(terms)?;
+        others.into_iter().map(|term| self.expr(term)).chain(number.map(Ok)).collect()
+    }
+
     pub fn operand(&mut self, name: &'a Name, indices: Option<&Indices>) -> Result<Scaled<'a>> {
         let binding = self.scope.lookup(name)?;
-        let (value, builder) = (binding.value, &self.scope.builder);
+        let (value, builder) = (self.value_of(&binding), &self.scope.builder);
         let ty = Type { dtype: builder.ty(value).dtype, shape: binding.shape(builder) };
         let labels = indices.map_or(&[][..], |indices| &indices.labels);
         if labels.len() != ty.rank() {
@@ -157,6 +168,11 @@ impl<'a> Lowering<'_, 'a> {
             let span = indices.map_or(&name.span, |indices| &indices.span);
             return Err(Diagnostic::new(message).note(span, format!("{} is {ty}", quoted(&name.text))));
         }
+        if let Some(number) = self.scope.constant(value).filter(|_| binding.role == Role::Number) {
+            return Ok(self.literal(number));
+        }
+        let indices = indices.map(|indices| matrix_order(indices, &name.text)).transpose()?;
+        let labels = indices.as_ref().map_or(&[][..], |indices| &indices.labels);
         let mut operand = Scaled::literal(Number::ONE);
         for (label, &extent) in labels.iter().zip(&ty.shape) {
             self.join_leg(
@@ -216,6 +232,7 @@ impl<'a> Lowering<'_, 'a> {
         {
             return Ok(Scaled::literal(literal));
         }
+        self.identities_as_diagonals(&mut terms);
         self.on_diagonals(terms, |this, terms| {
             let legs = this.common_legs(&terms)?;
             Ok(Scaled::of(this.add(terms)?, legs))
@@ -269,6 +286,18 @@ impl<'a> Lowering<'_, 'a> {
             (None, None) => Factor::plain(builder.constant(coefficient, Type::new(dtype, &[])), 0).into(),
         })
     }
+}
+
+/// The labels of a dense tensor, in the order of its axes. Only a matrix has sides of its own for an adjoint to exchange.
+fn matrix_order<'i>(indices: &'i Indices, name: &str) -> Result<Cow<'i, Indices>> {
+    let rank = indices.labels.len();
+    if indices.is_adjoint && indices.split.is_none() && rank > 2 {
+        let help = "`U'[a; b c]` is `conj(U[b c; a])`; for the conjugate alone, write `conj(U[a b c])`";
+        return Err(Diagnostic::new("the adjoint of a tensor needs a `;` among its labels")
+            .note(&indices.span, format!("{} is dense, and has no sides of its own", quoted(name)))
+            .help(help));
+    }
+    Ok(indices.for_codomain(rank / 2))
 }
 
 /// The operands of an einsum string go by their positions.

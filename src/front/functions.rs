@@ -121,8 +121,9 @@ impl<'a> Lowering<'_, 'a> {
         Ok(Scaled::of(self.builder().multiply(a?, b?), legs))
     }
 
-    pub fn outer_sum(&mut self, terms: &'a [Expr]) -> Result<Scaled<'a>> {
-        let terms = terms.iter().map(|term| self.expr(term)).collect::<Result<Vec<_>>>()?;
+    pub fn outer_sum(&mut self, terms: &'a [Expr], span: &Span) -> Result<Scaled<'a>> {
+        let terms = self.each_term(terms)?;
+        self.check_no_scalar_beside_diagonal(&terms, span)?;
         self.spread_sum(terms)
     }
 

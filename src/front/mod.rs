@@ -6,6 +6,7 @@ mod expression;
 mod factorization;
 mod factors;
 mod functions;
+mod numbers;
 mod product;
 mod settings;
 mod site;
@@ -142,10 +143,13 @@ impl Notation {
         Ok(Self { source: Source::new(text, file), form })
     }
 
-    /// True if the program names this operand. An einsum string names none.
+    /// True if the program names this operand, or takes its name for a constant such as `pi`. An einsum string names none.
     pub fn names(&self, operand: &str) -> bool {
         let name = ast::normalize(operand);
-        matches!(&self.form, Form::Statements(program) if program.operands().iter().any(|own| own.name.text == name))
+        let Form::Statements(program) = &self.form else { return false };
+        program.operands().iter().any(|own| own.name.text == name)
+            || program.constants.iter().any(|constant| constant.text == name)
+            || name == ast::CROSSING && program.has_crossing()
     }
 
     /// The operands that the program writes to, but does not return.
@@ -187,16 +191,27 @@ impl Notation {
         &self.source.text
     }
 
+    fn items(&self) -> &[Item] {
+        if let Form::Statements(program) = &self.form { &program.items } else { &[] }
+    }
+
     fn factorizations(&self) -> impl Iterator<Item = &Factorization> {
-        let items = if let Form::Statements(program) = &self.form { &program.items[..] } else { &[] };
-        items.iter().filter_map(|item| if let Item::Factorization(own) = item { Some(own) } else { None })
+        self.items()
+            .iter()
+            .filter_map(|item| if let Item::Factorization(own) = item { Some(own) } else { None })
     }
 
     /// One for each factorization.
     pub(crate) fn truncations(&self, known: &dyn Known) -> Result<Vec<Truncation>> {
-        self.factorizations()
-            .map(|own| settings::truncation(own, known).map_err(|fault| self.error(&fault)))
-            .collect()
+        let mut truncations = Vec::new();
+        for (line, item) in self.items().iter().enumerate() {
+            if let Item::Factorization(own) = item {
+                let named = |name: &_| numbers::value_after(&self.source, &self.items()[..line], name, known);
+                truncations
+                    .push(settings::truncation(own, known, named).map_err(|fault| self.error(&fault))?);
+            }
+        }
+        Ok(truncations)
     }
 
     /// True if the operands' types alone do not tell which program runs.

@@ -6,6 +6,7 @@ use tensorhlo_grammar::{self as ast, Diagnostic, Expr, ExprKind, Label, LabelId}
 
 use super::diagonal::scale_first;
 use super::expression::{Legs, Lowering, Scaled};
+use super::numbers::Gathered;
 use super::statement::Result;
 use crate::ir::{Factor, Function, Product};
 use crate::order::{self, Network, Order, Partial};
@@ -14,9 +15,23 @@ use crate::types::{DType, Number};
 
 impl<'a> Lowering<'_, 'a> {
     pub fn product(&mut self, factors: &'a [Expr], open: &[Label]) -> Result<Scaled<'a>> {
+        let gathered = self.gather_factors(factors)?;
+        self.multiply_out(gathered, open)
+    }
+
+    pub fn multiply_out(&mut self, gathered: Gathered<'a>, open: &[Label]) -> Result<Scaled<'a>> {
+        let Gathered { number, others: factors } = gathered;
         let mut product = Scaled::literal(Number::ONE);
         let (mut parts, mut names, mut divisors) = (Vec::new(), Vec::new(), Vec::new());
-        for factor in factors {
+        if let Some(number) = number {
+            self.scale_by(&mut product, &number);
+            // The old value of a scalar target counts as a tensor.
+            if number.tensor.is_some() {
+                parts.push(number);
+                names.push(self.statement.target.text.clone());
+            }
+        }
+        for factor in &factors {
             let part = match &factor.kind {
                 ExprKind::Call(ast::Function::Inv, divisor) if divisor.open.is_empty() => {
                     let value = self.expr(divisor)?;

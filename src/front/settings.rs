@@ -1,6 +1,6 @@
 //! The settings of a factorization, as a truncation.
 
-use tensorhlo_grammar::{Diagnostic, ExprKind, Factorization, Literal, Method, Setting};
+use tensorhlo_grammar::{Diagnostic, ExprKind, Factorization, Literal, Method, Name, Setting};
 
 use super::statement::Result;
 use crate::role::OperandType;
@@ -13,7 +13,12 @@ pub(crate) trait Known {
     fn number(&self, name: &str) -> Option<Number>;
 }
 
-pub(super) fn truncation(factorization: &Factorization, known: &dyn Known) -> Result<Truncation> {
+/// `named` gives the number that a name stands for where the factorization is.
+pub(super) fn truncation(
+    factorization: &Factorization,
+    known: &dyn Known,
+    named: impl Fn(&Name) -> Option<Number>,
+) -> Result<Truncation> {
     let (mut given, mut space) = (Vec::new(), None);
     for (setting, value) in &factorization.settings {
         let refuse =
@@ -29,7 +34,7 @@ pub(super) fn truncation(factorization: &Factorization, known: &dyn Known) -> Re
         let x = match &value.kind {
             ExprKind::Literal(Literal::Integer(n)) => Some(Number::Integer(*n)),
             ExprKind::Literal(Literal::Real(x)) => Some(Number::Real(*x)),
-            _ => value.name().and_then(|name| known.number(&name.text)),
+            _ => value.name().and_then(&named),
         };
         let x = x.ok_or_else(|| refuse("a plain number that is known before the program runs"))?.complex();
         let is_count =

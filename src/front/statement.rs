@@ -8,7 +8,7 @@ use tensorhlo_grammar::{self as ast, Assign, Diagnostic, ExprKind, Item, Literal
 use super::expression::{Lowering, Scaled};
 use super::stages::Carried;
 use super::symmetric::Arrangement;
-use super::{Options, Outputs, Stages};
+use super::{Options, Outputs, Stages, numbers};
 use crate::ir::{Builder, Program, Source, Value};
 use crate::order;
 use crate::role::{OperandType, Role};
@@ -23,11 +23,17 @@ pub(super) struct Binding {
     pub value: Value,
     /// A plain number has a kind, but no precision of its own.
     pub role: Role,
+    /// For a whole number that the program computes as it runs: the same formula in `f64`, which does not wrap around.
+    pub as_real: Option<Value>,
     /// The caller's tensor, rather than one that the program defined.
     external: bool,
 }
 
 impl Binding {
+    fn new(value: Value, role: Role, external: bool) -> Self {
+        Self { value, role, as_real: None, external }
+    }
+
     pub fn shape(&self, builder: &Builder) -> Dims {
         self.role.whole(builder.ty(self.value)).shape
     }
@@ -62,24 +68,12 @@ pub(super) fn lower(
         Outputs::Results => program.results(),
         Outputs::ResultsAndUpdates => program.new_results(),
     };
-    let (builder, carried, names, updates) = Default::default();
-    let later = (&program.items[..], results.clone());
     let has_symmetry = operands.iter().any(|(_, operand)| matches!(operand, OperandType::Symmetric(..)));
-    let mut scope = Scope {
-        builder,
-        source,
-        options,
-        path_used: false,
-        has_symmetry,
-        stages,
-        carried,
-        names,
-        updates,
-        later,
-    };
+    let later = (&program.items[..], results.clone());
+    let mut scope = Scope { has_symmetry, later, ..Scope::new(source, options, stages) };
     for (name, operand) in operands {
         let ty = match operand {
-            OperandType::Number(dtype) => Type::new(number_type(dtype.kind(), operands), &[]),
+            OperandType::Number(dtype) => Type::new(numbers::input_type(dtype.kind(), operands), &[]),
             OperandType::Diagonal(ty) if ty.rank() != 2 || ty.shape[0] != ty.shape[1] => {
                 return Err(Diagnostic::new(format!(
                     "`{name}` cannot be diagonal, since {ty} is not square"
@@ -90,13 +84,9 @@ pub(super) fn lower(
             }
             _ => operand.role().stored(operand.dtype(), operand.shape()),
         };
-        if ast::is_constant(name) && program.operands().iter().all(|operand| operand.name.text != *name) {
-            return Err(Diagnostic::new(format!(
-                "`{name}` is a constant of the notation; give the operand another name"
-            )));
-        }
+        check_not_built_in(program, name, operand)?;
         let value = scope.builder.input(name, ty);
-        if scope.names.insert(name, Binding { value, role: operand.role(), external: true }).is_some() {
+        if scope.names.insert(name, Binding::new(value, operand.role(), true)).is_some() {
             return Err(Diagnostic::new(format!("operand `{name}` is given twice")));
         }
     }
@@ -114,7 +104,10 @@ pub(super) fn lower(
         }
         if let Some(results) = scope.carried.outputs {
             let results = results.into_iter().map(|value| (value.to_string(), value)).collect();
-            return Ok(scope.builder.finish_from(&scope.carried.inputs, results));
+            return Ok(numbers::narrow_inputs(
+                scope.builder.finish_from(&scope.carried.inputs, results),
+                operands,
+            ));
         }
     }
     if let Some(count) = options.path.as_deref().map(order::tensors_in).filter(|n| *n > 1 && !scope.path_used)
@@ -134,29 +127,46 @@ pub(super) fn lower(
     }
     scope.builder.origin.roles = values.iter().map(|(_, binding)| binding.role.clone()).collect();
     let values = values.into_iter().map(|(name, binding)| (name, binding.value)).collect();
-    Ok(scope.builder.finish_from(&scope.carried.inputs, values))
+    Ok(numbers::narrow_inputs(scope.builder.finish_from(&scope.carried.inputs, values), operands))
 }
 
-/// A number is passed in the precision that all tensors share, if they share one, which saves a conversion.
-fn number_type(kind: Kind, operands: &[(&str, &OperandType)]) -> DType {
-    let mut precisions = operands.iter().filter_map(|(_, operand)| match operand {
-        OperandType::Tensor(ty) | OperandType::Diagonal(ty) => Some(ty.dtype.real()),
-        OperandType::Symmetric(dtype, _) => Some(dtype.real()),
-        OperandType::Number(_) => None,
-    });
-    let first = precisions.next().unwrap_or(DType::I64);
-    let shared = first.size() >= 4 && precisions.all(|other| other == first);
-    if shared { first } else { DType::I64 }.raise(kind)
+/// Refuses an operand that the program would pass over, since it takes that name for something built in.
+fn check_not_built_in(program: &ast::Program, name: &str, operand: &OperandType) -> Result<()> {
+    let is_constant =
+        ast::is_constant(name) || program.constants.iter().any(|constant| constant.text == name);
+    let is_crossing = name == ast::CROSSING && operand.shape().len() == 4 && program.has_crossing();
+    if (is_constant || is_crossing) && program.operands().iter().all(|operand| operand.name.text != name) {
+        return Err(Diagnostic::new(format!(
+            "`{name}` is a constant of the notation; give the operand another name"
+        )));
+    }
+    Ok(())
 }
 
 impl<'a> Scope<'a> {
+    /// A scope without names.
+    pub fn new(source: &'a Arc<Source>, options: &'a Options, stages: Stages<'a>) -> Self {
+        Self {
+            builder: Builder::default(),
+            source,
+            options,
+            path_used: false,
+            has_symmetry: false,
+            stages,
+            carried: Carried::default(),
+            names: HashMap::default(),
+            updates: HashMap::default(),
+            later: (&[], Vec::new()),
+        }
+    }
+
     pub fn lookup(&self, name: &Name) -> Result<Binding> {
         let unknown = || Diagnostic::new(format!("`{}` is neither an operand nor defined before", name.text));
         self.names.get(&*name.text).cloned().ok_or_else(|| unknown().at(&name.span))
     }
 
     pub fn define(&mut self, name: &'a str, value: Value, role: Role) {
-        self.names.insert(name, Binding { value, role, external: false });
+        self.names.insert(name, Binding::new(value, role, false));
     }
 
     /// The values that later lines or the caller may ask for.
@@ -170,7 +180,7 @@ impl<'a> Scope<'a> {
         bindings.chain(self.updates.values()).map(|binding| binding.value).collect()
     }
 
-    fn statement(&mut self, statement: &'a Statement) -> Result<()> {
+    pub fn statement(&mut self, statement: &'a Statement) -> Result<()> {
         let target = &statement.target;
         self.builder.location = match statement.indices.as_ref().filter(|left| !left.labels.is_empty()) {
             Some(left) => self.source.at(left.labels.iter().map(|label| label.span.clone())),
@@ -182,6 +192,11 @@ impl<'a> Scope<'a> {
             Assign::Add | Assign::Subtract => Some(self.lookup(target)?),
         };
         let mut new = self.right_side(statement, old.as_ref())?;
+        let is_whole_number =
+            new.role == Role::Number && *self.builder.ty(new.value) == Type::new(DType::I64, &[]);
+        if is_whole_number && self.is_number(&statement.value) && self.constant(new.value).is_none() {
+            new.as_real = Some(self.right_side_from(Kind::Real, statement, old.as_ref())?.value);
+        }
         if let Some(old) = old.filter(|old| old.role != Role::Number) {
             let [stored, dtype] = [old.value, new.value].map(|value| self.builder.ty(value).dtype);
             if dtype.kind() > stored.kind() {
@@ -206,12 +221,23 @@ impl<'a> Scope<'a> {
 
     /// The new value of a target that holds `old`. Its axes are the open labels, by their numbers.
     pub fn right_side(&mut self, statement: &'a Statement, old: Option<&Binding>) -> Result<Binding> {
+        self.right_side_from(Kind::Integer, statement, old)
+    }
+
+    /// The same, computed in numbers of at least this `kind`.
+    fn right_side_from(
+        &mut self,
+        kind: Kind,
+        statement: &'a Statement,
+        old: Option<&Binding>,
+    ) -> Result<Binding> {
         let Statement { target, indices, assign, .. } = statement;
         let (value, external) = (self.value_of(statement), old.is_some_and(|old| old.external));
         let held = old.and_then(|old| old.role.structure());
         let symmetry =
             self.symmetry_of(value).filter(|_| !value.open.is_empty()).or(held.map(Structure::symmetry));
         let (mut lowering, weak) = self.lowering(statement, old)?;
+        lowering.precision = lowering.precision.raise(kind);
         if let Some((symmetry, indices)) =
             symmetry.zip(indices.as_ref().filter(|indices| !indices.labels.is_empty()))
         {
@@ -221,7 +247,7 @@ impl<'a> Scope<'a> {
                 ((value, *assign == Assign::Subtract), old.map(|old| (old, *assign != Assign::Overwrite)));
             let (value, structure) =
                 lowering.symmetric(symmetry, value, &Arrangement { labels, split }, old)?;
-            return Ok(Binding { value, role: Role::Symmetric(structure), external });
+            return Ok(Binding::new(value, Role::Symmetric(structure), external));
         }
         let mut terms = lowering.terms(value)?;
         if *assign == Assign::Subtract {
@@ -240,7 +266,7 @@ impl<'a> Scope<'a> {
             sum.legs.remove(&tensor.labels.remove(1));
             role = Role::Diagonal;
         }
-        Ok(Binding { value: lowering.materialize(sum)?, role, external })
+        Ok(Binding::new(lowering.materialize(sum)?, role, external))
     }
 
     /// For a target that holds `old`; and whether the statement is made of plain numbers only.
@@ -253,7 +279,11 @@ impl<'a> Scope<'a> {
             .value
             .walk(&mut |expr| expr.name().into_iter().for_each(|name| self.bind_built_in(&name.text)));
         let (dtype, weak) = self.dtype(statement, old)?;
-        Ok((Lowering { scope: self, statement, precision: dtype.real() }, weak))
+        let mut lowering = Lowering { scope: self, statement, precision: dtype.real() };
+        if dtype.kind() == Kind::Integer && lowering.literals_overflow(&statement.value) {
+            lowering.precision = DType::F64;
+        }
+        Ok((lowering, weak))
     }
 
     /// `ones(2,3)`, `zeros(2,3)` and `I(3)` are what they are in Julia, unless an operand has that name.
@@ -274,7 +304,7 @@ impl<'a> Scope<'a> {
             ("I", &[size]) => self.builder.identity(DType::I64, size),
             _ => return,
         };
-        self.names.entry(name).or_insert(Binding { value, role: Role::Number, external: false });
+        self.names.entry(name).or_insert(Binding::new(value, Role::Number, false));
     }
 
     /// The type that holds everything in the statement, and whether it is made of plain numbers only.

@@ -1,6 +1,7 @@
 //! A diagonal tensor acts as its dense matrix does, and costs what a vector does.
 
 use tensorhlo::ndarray::{array, s};
+use tensorhlo::symmetry::{Space, Structure, U1};
 use tensorhlo::{
     DType, Engine, Result, Tensor, einsum, gradient, jit, pushforward, store, tensor, with_pullback,
 };
@@ -72,6 +73,40 @@ pub fn functions_and_sums_stay_diagonal() {
         assert_eq!(t.slice(s![1, ..])?.as_slice::<f64>()?, &t.reshape(&[4])?.as_slice::<f64>()?[2..]);
         Ok(())
     });
+}
+
+#[test]
+fn adding_a_scalar_is_an_error_that_names_both_meanings() -> Result<()> {
+    let space = Space::new(U1, [(0, 1), (1, 1)])?;
+    let symmetric = Structure::diagonal(&space)?.with_parameters(real(&[2], &[4.0, 0.0]))?;
+    for s in [diag(&[4.0, 0.0]), symmetric] {
+        let messages = [
+            fault(&s + 1e-12),
+            fault(1.0 - &s),
+            fault(&s - real(&[], &[1.0])),
+            fault(jit(|s: &Tensor| s + 1e-12).call(&s)),
+            fault(tensor!([k; l] := outersum(2 * sqrt(s[k; l]) + 1e-12)^(-1 / 2))),
+            fault(notation("[k; l] := (S[k; l] + 1e-12)^(-1/2)")),
+        ];
+        for message in messages {
+            assert!(message.contains("every element") && message.contains("the diagonal"), "{message}");
+        }
+        let root = tensor!([k; l] := (s[k; l] + 1e-12 * s[k; l]^0)^(-1 / 2))?;
+        assert!(root.is_diagonal());
+        assert_close(&values(&root.to_dense()?), &values(&diag(&[(4.0f64 + 1e-12).powf(-0.5), 1e6])), 1e-15);
+    }
+    let s = diag(&[3.0, 0.0]);
+    check("[k,l] := (S[k,l] + I(2)[k,l])^-1", &[("S", &s)], &[0.25, 0.0, 0.0, 1.0]);
+    check("[k,l] := S[k,l] + ones(2,2)[k,l]", &[("S", &s)], &[4.0, 1.0, 1.0, 1.0]);
+    assert_eq!((s.to_dense()? + 1)?.as_slice::<f64>()?, [4.0, 1.0, 1.0, 1.0]);
+    Ok(())
+}
+
+#[test]
+fn a_shifted_diagonal_has_a_gradient_at_zero() -> Result<()> {
+    let shifted = |s: &Tensor| tensor!(t[k, l] := inv(s[k, l] + s[k, l]^0); t[k, k]);
+    assert_eq!(gradient(shifted, &diag(&[1.0, 0.0]), ())?.to_string(), "diag([-0.25, -1.0])");
+    Ok(())
 }
 
 #[test]

@@ -32,7 +32,8 @@ fn syntax() {
         "s = dim(V)*x",
         "s = @notensor(2)*x",
         "@tensor order=(k,z) s = x[k]*y[k]",
-        "r[a,b,c] := U'[a,b,c]",
+        "s = 1 #= a #= b =#",
+        "s = 1.0d-3",
         "return x\ns = x",
     ];
     snapshot!("errors_syntax", report(&sources.map(|source| (source, ""))));
@@ -70,6 +71,7 @@ fn operands() {
         ("r[i,j] := antisym(i j; A[i,j])", "A=f64[2,3]"),
         ("s = sqrt(-2)", ""),
         ("s = im", "im=number"),
+        ("r[a,b,c] := U'[a,b,c]", "U=f64[2,2,2]"),
     ];
     snapshot!("errors_operands", report(&cases));
 }

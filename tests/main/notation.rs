@@ -1,5 +1,8 @@
 //! Lines as they are written for TensorOperations.jl, and the additions for chemists.
 
+mod numbers;
+mod spelling;
+
 use tensorhlo::{AsOperand, DType, Engine, Options, Tensor, c128};
 
 use crate::pitfalls::{error, gives};

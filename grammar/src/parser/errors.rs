@@ -6,13 +6,12 @@ use pest::error::{ErrorVariant, InputLocation};
 
 use pest::iterators::Pairs;
 
-use super::{Result, Rule};
-use crate::Diagnostic;
+use super::{Result, Rule, expression};
 use crate::limits::{self, MAX_NESTING, MAX_RANK, MAX_TENSORS};
+use crate::{Diagnostic, Span};
 
 /// Before parsing, which would otherwise be the first to run out of stack.
 pub(super) fn check_text(text: &str) -> Result<()> {
-    limits::check_source(text)?;
     let (mut depth, mut comment, mut quoted) = (0usize, false, false);
     for (at, character) in text.char_indices() {
         match character {
@@ -73,6 +72,11 @@ pub(super) fn syntax_error(text: &str, error: pest::error::Error<Rule>) -> Diagn
             .at(&(start..start + "@notensor".len()))
             .help(help);
     }
+    if let Some(called) =
+        enclosing_call(text, at).filter(|called| !expression::is_known(&text[called.clone()]))
+    {
+        return expression::unknown_function(&text[called.clone()], &called);
+    }
     let (found, span) = match text[at..].chars().next() {
         None => ("the end of the program".into(), text.trim_end().len()..text.trim_end().len()),
         Some('\n' | '\r') => ("the end of the line".into(), at..at),
@@ -86,6 +90,22 @@ pub(super) fn syntax_error(text: &str, error: pest::error::Error<Rule>) -> Diagn
     };
     let expected = if expected.is_empty() { "a statement" } else { &expected };
     Diagnostic::new(format!("expected {expected}, found {found}")).at(&span)
+}
+
+/// The word before the innermost bracket that is open at `at`, if that is a round one and follows a plain word.
+fn enclosing_call(text: &str, at: usize) -> Option<Span> {
+    let line_start = text[..at].rfind(['\n', '\r']).map_or(0, |end| end + 1);
+    let mut depth = 0;
+    let is_unclosed = |(_, character): &(usize, char)| {
+        depth += i32::from(")]".contains(*character)) - i32::from("([".contains(*character));
+        depth < 0
+    };
+    let (offset, bracket) = text[line_start..at].char_indices().rev().find(is_unclosed)?;
+    let end = line_start + offset;
+    let before = text[..end].trim_end_matches(|c: char| c.is_alphanumeric() || c == '_');
+    let word = text[before.len()..end].trim_start_matches(char::is_numeric);
+    let is_call = bracket == '(' && !["", "return"].contains(&word) && !before.ends_with(['@', '.']);
+    is_call.then(|| end - word.len()..end)
 }
 
 /// `None` for what may follow almost anything, and would only lengthen the message.

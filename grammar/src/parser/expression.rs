@@ -2,6 +2,7 @@
 
 use indexmap::IndexSet;
 
+use super::numbers::{DASHES, constant, foreign_exponent, number};
 use super::{Pair, Result, Rule, name, normalize, span};
 use crate::ast::*;
 use crate::{Diagnostic, Method};
@@ -12,13 +13,9 @@ pub(super) struct Reader {
     pub label_names: IndexSet<String>,
 }
 
-/// The value of a name that stands for a number.
-pub(super) fn constant(name: &str) -> Option<Literal> {
-    match name {
-        "im" => Some(Literal::ImaginaryUnit),
-        "π" | "pi" => Some(Literal::Real(std::f64::consts::PI)),
-        _ => None,
-    }
+/// The parts of `pair`, without its punctuation.
+fn parts_of(pair: Pair<'_>) -> impl Iterator<Item = Pair<'_>> {
+    pair.into_inner().filter(|part| !matches!(part.as_rule(), Rule::close_paren | Rule::semicolon))
 }
 
 fn wrap(kind: impl FnOnce(Box<Expr>) -> ExprKind, expr: Expr) -> Expr {
@@ -32,17 +29,27 @@ fn reciprocal(expr: Expr) -> Expr {
 
 impl Reader {
     pub fn expr(&mut self, pair: Pair) -> Result<Expr> {
+        let whole = span(&pair);
+        match pair.as_rule() {
+            Rule::sum => self.chain(parts_of(pair), ExprKind::Sum, whole),
+            Rule::product | Rule::factor | Rule::scaled | Rule::attached | Rule::power => {
+                self.chain(parts_of(pair), ExprKind::Product, whole)
+            }
+            _ => self.primary(pair),
+        }
+    }
+
+    /// An expression without operators of its own. This is apart from [`Reader::expr`], which recurses three times
+    /// for each bracket and must take little stack.
+    fn primary(&mut self, pair: Pair) -> Result<Expr> {
         let (rule, whole, text) = (pair.as_rule(), span(&pair), pair.as_str());
-        let mut parts =
-            pair.into_inner().filter(|p| !matches!(p.as_rule(), Rule::close_paren | Rule::semicolon));
+        let mut parts = parts_of(pair);
         let mut next = || parts.next().expect("the grammar requires this part");
         let kind = match rule {
-            Rule::sum => return self.chain(parts, ExprKind::Sum, whole),
-            Rule::product | Rule::factor | Rule::scaled | Rule::attached | Rule::power => {
-                return self.chain(parts, ExprKind::Product, whole);
-            }
-            Rule::operand => return self.operand(parts.collect(), whole),
-            Rule::number => ExprKind::Literal(number(text, &whole)?),
+            Rule::operand => return Ok(self.operand(parts.collect(), whole)),
+            Rule::number | Rule::superscript => ExprKind::Literal(number(text, &whole)?),
+            Rule::foreign => return Err(foreign_exponent(text, &whole)),
+            Rule::raised => ExprKind::Power(Box::new([self.expr(next())?, self.expr(next())?])),
             Rule::rational => ExprKind::Product(vec![self.expr(next())?, reciprocal(self.expr(next())?)]),
             Rule::call => call(&next(), self.expr(next())?)?,
             Rule::bound => match (next().as_str(), self.labels(next()), Box::new(self.expr(next())?)) {
@@ -96,7 +103,7 @@ impl Reader {
         Ok(joined(operands))
     }
 
-    fn operand(&mut self, parts: Vec<Pair>, whole: Span) -> Result<Expr> {
+    fn operand(&mut self, parts: Vec<Pair>, whole: Span) -> Expr {
         let (mut object, mut indices, mut conj, mut adjoint) = (None, None, false, false);
         let unwrapped = |part: Pair<'_>| part.as_rule() == Rule::wrapped;
         for part in parts
@@ -111,7 +118,7 @@ impl Reader {
         }
         let object = object.expect("an operand has a name");
         if let Some(indices) = indices.as_mut().filter(|_| adjoint) {
-            swap_sides(indices)?;
+            swap_sides(indices);
         }
         let kind = match (indices, constant(object.as_str())) {
             (Some(indices), _) => ExprKind::Tensor(name(object), indices),
@@ -119,7 +126,7 @@ impl Reader {
             (None, None) => ExprKind::Scalar(name(object)),
         };
         let operand = Expr::new(kind, whole);
-        Ok(if conj { wrap(ExprKind::Conj, operand) } else { operand })
+        if conj { wrap(ExprKind::Conj, operand) } else { operand }
     }
 
     pub fn indices(&mut self, pair: Pair) -> Indices {
@@ -158,28 +165,44 @@ impl Reader {
 
 /// The labels anywhere in `pair`, each in the one spelling by which it is compared.
 fn all_labels(pair: Pair) -> impl Iterator<Item = (String, Span)> {
-    let spelling = |text: &str| normalize(text).replace('−', "-").replace(['′', '’'], "'").replace('″', "''");
+    let spelling =
+        |text: &str| normalize(text).replace(DASHES, "-").replace(['′', '’'], "'").replace('″', "''");
     pair.into_inner()
         .flatten()
         .filter(|part| part.as_rule() == Rule::label)
         .map(move |part| (spelling(part.as_str()), span(&part)))
 }
 
-/// The adjoint exchanges the labels before and after the `;`. A matrix has one on each side.
-fn swap_sides(indices: &mut Indices) -> Result<()> {
-    let rank = indices.labels.len();
-    let unclear = || {
-        let help = "`U'[a; b c]` is `conj(U[b c; a])`; for the conjugate alone, write `conj(U[a b c])`";
-        Diagnostic::new("the adjoint of a tensor needs a `;` among its labels").at(&indices.span).help(help)
-    };
-    let split = indices.split.or((rank <= 2).then_some(rank / 2)).ok_or_else(unclear)?;
-    indices.labels.rotate_left(split);
-    (indices.split, indices.is_adjoint) = (Some(rank - split), true);
-    Ok(())
+/// The adjoint exchanges the labels before and after the `;`. Without one, the operand decides when it is known.
+fn swap_sides(indices: &mut Indices) {
+    indices.is_adjoint = true;
+    if let Some(written) = indices.split {
+        indices.labels.rotate_left(written);
+        indices.split = Some(indices.labels.len() - written);
+    }
+}
+
+/// The names that take brackets, beside the [`Function`]s and the [`Method`]s.
+const FORMS: [&str; 5] = ["conj", "tensorscalar", "sum", "outersum", "antisym"];
+
+/// True for a name that the notation can call.
+pub(super) fn is_known(name: &str) -> bool {
+    FORMS.contains(&name) || Function::named(name).is_some() || Method::named(name).is_some()
+}
+
+pub(super) fn unknown_function(name: &str, span: &Span) -> Diagnostic {
+    let help = format!(
+        "the functions are {}, {};\nthe factorizations are {};\n\
+         to pass the value of another as an operand, put the whole call in backquotes",
+        FORMS.join(", "),
+        Function::ALL.map(Function::name).join(", "),
+        Method::NAMES.join(", ")
+    );
+    Diagnostic::new(format!("unknown function `{name}`")).at(span).help(help)
 }
 
 fn call(name: &Pair, argument: Expr) -> Result<ExprKind> {
-    let function = Function::ALL.into_iter().find(|function| function.name() == name.as_str());
+    let function = Function::named(name.as_str());
     Ok(match (name.as_str(), function) {
         (_, Some(function)) => ExprKind::Call(function, Box::new(argument)),
         ("conj", _) => ExprKind::Conj(Box::new(argument)),
@@ -199,13 +222,7 @@ fn call(name: &Pair, argument: Expr) -> Result<ExprKind> {
                 .at(&span(name))
                 .help(help));
         }
-        (other, _) => {
-            let help = format!(
-                "the functions are conj, tensorscalar, outersum, {};\nto pass the value of another as an operand, put the whole call in backquotes",
-                Function::ALL.map(Function::name).join(", ")
-            );
-            return Err(Diagnostic::new(format!("unknown function `{other}`")).at(&span(name)).help(help));
-        }
+        (other, _) => return Err(unknown_function(other, &span(name))),
     })
 }
 
@@ -216,14 +233,5 @@ fn pairs(labels: &[Label], whole: &Span) -> Result<Vec<[Label; 2]>> {
             Err(Diagnostic::new("`antisym` takes pairs of different labels: `antisym(i j, a b; …)`")
                 .at(whole))
         }
-    }
-}
-
-fn number(text: &str, span: &Span) -> Result<Literal> {
-    let digits = text.replace('_', "");
-    match (digits.parse(), digits.parse::<f64>()) {
-        (Ok(integer), _) => Ok(Literal::Integer(integer)),
-        (_, Ok(real)) if real.is_finite() => Ok(Literal::Real(real)),
-        _ => Err(Diagnostic::new(format!("`{text}` is too large for an f64")).at(span)),
     }
 }

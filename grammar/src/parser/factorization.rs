@@ -1,6 +1,7 @@
 //! Text to syntax tree: factorizations.
 
 use super::expression::Reader;
+use super::numbers::setting_constant;
 use super::{Pair, Result, Rule, Settings, is_constant, name, only, span};
 use crate::ast::*;
 use crate::factorization::{Factorization, Method, Setting, Written};
@@ -16,7 +17,7 @@ pub(super) fn read(pair: Pair, settings: &Settings) -> Result<Factorization> {
         let own = only(target.clone(), Rule::name).next().map_or(unnamed, name);
         let indices = only(target, Rule::indices).next().map(|indices| reader.indices(indices));
         if targets.iter().any(|(other, _)| other.text == own.text)
-            || indices.is_none() && is_constant(&own.text)
+            || indices.as_ref().is_none_or(|indices| indices.labels.is_empty()) && is_constant(&own.text)
         {
             return Err(Diagnostic::new("each target needs a name of its own").at(&own.span));
         }
@@ -70,14 +71,22 @@ pub(super) fn read(pair: Pair, settings: &Settings) -> Result<Factorization> {
     };
     let mut arguments = Vec::from_iter(arguments.into_iter().zip(labels).map(statement));
     arguments.iter_mut().try_for_each(crossings::set_aside)?;
-    Ok(Factorization { method, span: called.span, arguments, rows, targets, settings: given })
+    Ok(Factorization {
+        method,
+        span: called.span,
+        statement: span(&pair),
+        arguments,
+        rows,
+        targets,
+        settings: given,
+    })
 }
 
 fn setting_value(mut value: Expr) -> Result<Expr> {
     value.kind = match value.kind {
-        ExprKind::Scalar(name) if name.text == "true" => ExprKind::Literal(Literal::Integer(1)),
-        ExprKind::Scalar(name) if name.text == "false" => ExprKind::Literal(Literal::Integer(0)),
-        ExprKind::Scalar(name) if name.text == "Inf" => ExprKind::Literal(Literal::Real(f64::INFINITY)),
+        ExprKind::Scalar(name) if let Some(literal) = setting_constant(&name.text) => {
+            ExprKind::Literal(literal)
+        }
         plain @ (ExprKind::Scalar(_) | ExprKind::Literal(Literal::Integer(_) | Literal::Real(_))) => plain,
         _ => {
             return Err(

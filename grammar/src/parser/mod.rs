@@ -1,16 +1,19 @@
 //! Text to syntax tree: programs and statements.
 
+mod comments;
 mod errors;
 mod expression;
 mod factorization;
+mod numbers;
 
 use indexmap::IndexSet;
 use pest::Parser as _;
+use pest::iterators::Pairs;
 use unicode_normalization::UnicodeNormalization;
 
 use self::expression::Reader;
 use crate::ast::*;
-use crate::{Diagnostic, crossings, labels};
+use crate::{Diagnostic, crossings, labels, limits};
 
 #[derive(pest_derive::Parser)]
 #[grammar = "notation.pest"]
@@ -42,10 +45,12 @@ struct Settings<'a> {
 
 /// Parses a program and checks its labels.
 pub fn parse(text: &str) -> Result<Program> {
+    limits::check_source(text)?;
+    let text = &*comments::blank(text)?;
     errors::check_text(text)?;
     let pairs = Notation::parse(Rule::program, text).map_err(|error| errors::syntax_error(text, error))?;
     errors::check_tree(pairs.clone())?;
-    let mut program = Program { items: Vec::new(), returns: Vec::new() };
+    let mut program = Program { items: Vec::new(), returns: Vec::new(), constants: constants(&pairs) };
     let mut blocks: Vec<(Span, Settings)> = Vec::new();
     let mut has_returned = false;
     for pair in pairs.flat_map(Pair::into_inner) {
@@ -91,7 +96,31 @@ pub fn normalize(name: &str) -> String {
 
 /// True for a name that stands for a number, such as `im`.
 pub fn is_constant(name: &str) -> bool {
-    expression::constant(name).is_some()
+    numbers::constant(name).is_some()
+}
+
+/// The names that are read as numbers.
+fn constants(pairs: &Pairs<Rule>) -> Vec<Name> {
+    let constant = |pair: Pair| match pair.as_rule() {
+        Rule::operand if only(pair.clone(), Rule::indices).next().is_none() => {
+            only(pair, Rule::name).find(|word| is_constant(word.as_str())).map(name)
+        }
+        Rule::keyword => only(pair, Rule::sum)
+            .flat_map(|value| value.into_inner().flatten())
+            .find(|word| word.as_rule() == Rule::name && numbers::setting_constant(word.as_str()).is_some())
+            .map(name),
+        _ => None,
+    };
+    pairs.clone().flatten().filter_map(constant).collect()
+}
+
+/// A scalar cannot be named as a constant is, since every later use would read the constant.
+fn check_scalar_name(word: &Pair) -> Result<()> {
+    if is_constant(word.as_str()) {
+        let message = format!("`{}` is a constant and cannot be assigned", word.as_str());
+        return Err(Diagnostic::new(message).at(&span(word)));
+    }
+    Ok(())
 }
 
 fn line<'a>(pair: Pair<'a>, blocks: &mut Vec<(Span, Settings<'a>)>) -> Result<Item> {
@@ -125,7 +154,7 @@ fn line<'a>(pair: Pair<'a>, blocks: &mut Vec<(Span, Settings<'a>)>) -> Result<It
                 settings.in_block = true;
                 blocks.push((at, settings.clone()));
             }
-            (Rule::capture, Some(target)) => captured = Some(name(target)),
+            (Rule::capture, Some(target)) => captured = Some(target),
             (Rule::statement, _) => body = Some(part),
             (Rule::factorization, _) => return factorization::read(part, &settings).map(Item::Factorization),
             // The real sizes are known here, so a table of costs has nothing to add.
@@ -136,7 +165,7 @@ fn line<'a>(pair: Pair<'a>, blocks: &mut Vec<(Span, Settings<'a>)>) -> Result<It
 }
 
 /// `captured` is the `e` of `e = @tensor …`.
-fn statement(pair: Pair, captured: Option<Name>, settings: &Settings) -> Result<Statement> {
+fn statement(pair: Pair, captured: Option<Pair>, settings: &Settings) -> Result<Statement> {
     let mut reader = Reader::default();
     let (mut at, mut target, mut indices, mut assign) = (span(&pair), None, None, Assign::Define);
     let mut parts = pair.into_inner();
@@ -145,14 +174,7 @@ fn statement(pair: Pair, captured: Option<Name>, settings: &Settings) -> Result<
         at = span(&left);
         for part in left.into_inner() {
             match part.as_rule() {
-                Rule::name if is_constant(part.as_str()) && span(&part) == at => {
-                    return Err(Diagnostic::new(format!(
-                        "`{}` is a constant and cannot be assigned",
-                        part.as_str()
-                    ))
-                    .at(&at));
-                }
-                Rule::name => target = Some(name(part)),
+                Rule::name => target = Some(part),
                 Rule::inferred => indices = Some(reader.negative_labels(&value, span(&part))),
                 _ => indices = Some(reader.indices(part)),
             }
@@ -168,7 +190,11 @@ fn statement(pair: Pair, captured: Option<Name>, settings: &Settings) -> Result<
             return Err(Diagnostic::new("there is no tensor to add to").note(&at, "name it here"));
         }
     }
-    let target = target.or(captured).unwrap_or(Name { text: UNNAMED.into(), span: at });
+    let target = target.or(captured);
+    if indices.as_ref().is_none_or(|indices| indices.labels.is_empty()) {
+        target.iter().try_for_each(check_scalar_name)?;
+    }
+    let target = target.map_or(Name { text: UNNAMED.into(), span: at }, name);
     let value = reader.expr(value)?;
     let known = reader.label_names.len();
     let order = settings.order.clone().map(|order| reader.labels(order));

@@ -9,6 +9,7 @@ mod product;
 use tensorhlo_grammar::{self as ast, Diagnostic, Expr, ExprKind, Indices, Label, Mode, Name, Span};
 
 use self::legs::{Leg, Legs};
+use super::diagonal::scalar_beside_diagonal;
 use super::expression::{Lowering, Scaled, quoted};
 use super::statement::{Binding, Result, Scope};
 use crate::ir::{Mark, Value};
@@ -185,14 +186,28 @@ impl<'a> Symmetric<'_, '_, 'a> {
                 let exponent = self.dense.expr(&parts[1])?;
                 self.function(&parts[0], false, span, |dense, base| dense.power(base, exponent, span))?
             }
-            _ => {
-                return Err(Diagnostic::new(
-                    "a symmetric tensor cannot be repeated along a label, nor added to a scalar",
-                )
-                .at(span));
-            }
+            _ => return Err(self.cannot_broadcast(expr)?),
         };
         if conj { self.adjoint(part, span) } else { Ok(part) }
+    }
+
+    /// The error for an `outersum` whose terms have different labels.
+    fn cannot_broadcast(&mut self, sum: &'a Expr) -> Result<Diagnostic> {
+        let mut is_diagonal = sum.open.len() == 2;
+        for term in sum.children().iter().filter(|term| !term.open.is_empty()) {
+            is_diagonal = is_diagonal
+                && term.open.len() == 2
+                && self.part(term, false)?.linked.tensor.structure().is_diagonal();
+        }
+        Ok(if is_diagonal {
+            scalar_beside_diagonal(
+                &sum.span,
+                "`to_dense` gives up the symmetry, and the dense matrix takes it",
+            )
+        } else {
+            Diagnostic::new("a symmetric tensor cannot be repeated along a label, nor added to a scalar")
+                .at(&sum.span)
+        })
     }
 
     fn operand(&mut self, name: &'a Name, indices: &Indices, open: &[Label], conj: bool) -> Result<Part<'a>> {
@@ -209,6 +224,7 @@ impl<'a> Symmetric<'_, '_, 'a> {
             ))
             .at(&name.span));
         };
+        let indices = indices.for_codomain(structure.split());
         let counts_sides = self.manner == Manner::Planar || indices.is_adjoint;
         if indices.labels.len() != structure.rank()
             || counts_sides && indices.split.is_some_and(|split| split != structure.split())

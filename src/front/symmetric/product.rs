@@ -6,6 +6,7 @@ use tensorhlo_grammar::{self as ast, Expr, ExprKind};
 
 use super::{Part, Symmetric, at, crossings, not_planar};
 use crate::front::expression::Scaled;
+use crate::front::numbers::Gathered;
 use crate::front::product::name;
 use crate::front::statement::Result;
 use crate::ir::{Function, Product};
@@ -15,7 +16,7 @@ use crate::types::Number;
 
 /// The factors of a product, each with whether it is conjugated. With `flattens`, they are taken out of their brackets.
 fn gather<'a>(
-    factors: &'a [Expr],
+    factors: impl IntoIterator<Item = &'a Expr>,
     conj: bool,
     flattens: bool,
     all: &mut Vec<(&'a Expr, bool)>,
@@ -39,7 +40,12 @@ impl<'a> Symmetric<'_, '_, 'a> {
         let (mut scalars, mut all, span) = (Scaled::literal(Number::ONE), Vec::new(), &whole.span);
         // The spaces of a crossing come from its neighbours, wherever those stand.
         let has_crossing = self.dense.statement.crossed.is_some() && crossings::occur_in(whole);
-        gather(factors, conj, has_crossing, &mut all, &mut scalars);
+        let Gathered { number, others } = self.dense.gather_factors(factors)?;
+        if let Some(number) = number {
+            let number = self.scalar(number, conj)?;
+            self.dense.scale_by(&mut scalars, &number);
+        }
+        gather(others, conj, has_crossing, &mut all, &mut scalars);
         let (mut parts, mut names, mut divisors, mut crossings) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (factor, conj) in all {
@@ -59,14 +65,9 @@ impl<'a> Symmetric<'_, '_, 'a> {
                 };
                 // A reciprocal may overflow where the quotient does not.
                 let divisor = divisor.filter(|divisor| divisor.as_literal().is_none());
-                let (is_divisor, mut x) =
-                    (divisor.is_some(), divisor.map_or_else(|| self.dense.expr(factor), Ok)?);
-                if conj {
-                    x = self.dense.conj(x);
-                }
-                if x.tensor.is_some() {
-                    x = Scaled::of(self.dense.materialize(x)?, Default::default());
-                }
+                let is_divisor = divisor.is_some();
+                let x = divisor.map_or_else(|| self.dense.expr(factor), Ok)?;
+                let x = self.scalar(x, conj)?;
                 if is_divisor { divisors.push(x) } else { self.dense.scale_by(&mut scalars, &x) }
             }
         }
@@ -90,6 +91,15 @@ impl<'a> Symmetric<'_, '_, 'a> {
         divisors.into_iter().try_fold(part, |part, divisor| {
             self.on_flat(part, span, |dense, x| dense.apply(Function::Divide, vec![x, divisor], span))
         })
+    }
+
+    /// `x`, which has no legs, or with `conj` its conjugate, as a coefficient and a scale.
+    fn scalar(&mut self, x: Scaled<'a>, conj: bool) -> Result<Scaled<'a>> {
+        let x = if conj { self.dense.conj(x) } else { x };
+        if x.tensor.is_none() {
+            return Ok(x);
+        }
+        Ok(Scaled::of(self.dense.materialize(x)?, Default::default()))
     }
 
     fn network(
