@@ -1,14 +1,19 @@
 //! Eigenpairs and exponentials of a linear map that is given as a function on tensors.
 
 mod arnoldi;
+mod eigen;
+mod exponential;
+mod operator;
+mod ritz;
 mod small;
+mod vector;
 
-use self::arnoldi::{Arnoldi, Operator, combination};
-use self::small::Small;
+use self::operator::Operator;
+use self::ritz::Wanted;
 use crate::types::c128;
 use crate::{Error, Result, Tensor};
 
-/// Without a budget, this many products are taken for a failure.
+/// No solver gives up before this many products.
 const PATIENCE: usize = 10_000;
 
 /// Krylov solvers, for dense and symmetric tensors. They read numbers, so they cannot be traced or differentiated.
@@ -51,7 +56,8 @@ impl Default for Krylov {
 
 impl Krylov {
     /// The residual to reach, relative to the norm of the map; for an exponential, the relative error. The default is
-    /// 1e-12, and none is taken below what rounding allows.
+    /// 1e-12. For an eigenvalue far below that norm, the residual must also fall below `√tolerance` times the value.
+    /// No solver aims below what rounding allows.
     pub fn tolerance(self, tolerance: f64) -> Self {
         Self { tolerance, ..self }
     }
@@ -61,31 +67,40 @@ impl Krylov {
         Self { dimension, ..self }
     }
 
-    /// Takes what this many products give for each eigenpair, converged or not, as DMRG does. Without a budget, a
-    /// failure to converge is an error.
+    /// An eigensolver takes what this many products give for each eigenpair, converged or not, as DMRG does. Without a
+    /// budget, a residual that stops falling is an error.
+    ///
+    /// An exponential is never returned unconverged. It fails once it has used both its budget and 10,000 products.
+    /// Without a budget, it fails only if it would need over ten million.
     pub fn budget(self, products: usize) -> Self {
         Self { budget: Some(products), ..self }
     }
 
-    /// The `count` lowest eigenpairs of a Hermitian map. The first is the lowest that `start` overlaps with.
+    /// The `count` lowest eigenpairs of a Hermitian map, with their multiplets.
+    ///
+    /// `start` chooses a sector: the values are those that it overlaps with. Only if its invariant subspace has fewer
+    /// than `count` are they the lowest of the whole space. A random start overlaps with all.
     pub fn lowest(
         self,
         map: impl FnMut(&Tensor) -> Result<Tensor>,
         start: &Tensor,
         count: usize,
     ) -> Result<Eigenpairs<f64>> {
-        let Eigenpairs { values, vectors, residual, products } = self.eigenpairs(map, start, count, true)?;
+        let Eigenpairs { values, vectors, residual, products } =
+            self.eigenpairs(map, start, count, Wanted::Lowest)?;
         Ok(Eigenpairs { values: values.iter().map(|value| value.re).collect(), vectors, residual, products })
     }
 
     /// The `count` eigenpairs of the largest magnitude, of any map. Where they are complex, `map` is given complex tensors.
+    ///
+    /// `start` chooses a sector, as in [`Krylov::lowest`].
     pub fn dominant(
         self,
         map: impl FnMut(&Tensor) -> Result<Tensor>,
         start: &Tensor,
         count: usize,
     ) -> Result<Eigenpairs<c128>> {
-        self.eigenpairs(map, start, count, false)
+        self.eigenpairs(map, start, count, Wanted::Dominant)
     }
 
     /// `exp(t·A)·start`, for any map `A`.
@@ -95,113 +110,38 @@ impl Krylov {
         t: impl Into<c128>,
         start: &Tensor,
     ) -> Result<Tensor> {
-        let (mut operator, mut vector) = Operator::new(&mut map, start)?;
-        let (t, tolerance, mut left, mut share) = (t.into(), self.checked_tolerance(start)?, 1.0, 1f64);
+        let (operator, start) = Operator::new(&mut map, start)?;
+        self.check()?;
+        let t = t.into();
         if !t.is_finite() {
             return Err(Error::Argument(format!("the time of an exponential must be finite, but is {t}")));
         }
-        while left > 0.0 {
-            let (Some(mut space), length) = Arnoldi::new(vector.clone(), &[])? else { break };
-            let weights = loop {
-                let is_full = space.len() >= self.dimension;
-                if is_full {
-                    share /= 2.0
-                } else {
-                    space.extend(&mut operator, &[])?
-                }
-                let step = if space.is_invariant() { left } else { share.min(left) };
-                // The last entry is the first that the space leaves out.
-                let column = space.matrix.exponential(t * step).map(|matrix| matrix.column(0));
-                let size =
-                    |weights: &[c128]| weights.iter().fold(0.0, |sum, weight| weight.norm().hypot(sum));
-                match column {
-                    Ok(mut weights) if size(&weights[space.len()..]) <= tolerance * step * size(&weights) => {
-                        (left, share) = (left - step, 2.0 * step);
-                        weights.truncate(space.len());
-                        break weights;
-                    }
-                    Err(fault) if space.is_invariant() || share < f64::EPSILON => return Err(fault),
-                    _ if operator.products > PATIENCE || share < f64::EPSILON => {
-                        return Err(diverges("the exponential", &operator));
-                    }
-                    _ => {}
-                }
-            };
-            vector = combination(&space.basis, weights.iter().map(|weight| weight * length))?;
-        }
-        operator.tensor(&vector)
+        exponential::exponentiate(&self, operator, t, start)
     }
 
-    fn checked_tolerance(&self, start: &Tensor) -> Result<f64> {
-        if self.tolerance.is_nan() || self.tolerance < 0.0 || self.dimension < 4 || self.budget == Some(0) {
-            return Err(Error::Argument(format!(
-                "a solver needs a tolerance from 0, a dimension from 4 and a budget from 1 on, unlike {self:?}"
-            )));
-        }
-        Ok(self.tolerance.max(4.0 * arnoldi::epsilon(start)))
-    }
-
-    /// One Krylov space holds one vector of a multiplet. So each pair has its own, beside the vectors found before.
     fn eigenpairs(
         self,
         mut map: impl FnMut(&Tensor) -> Result<Tensor>,
         start: &Tensor,
         count: usize,
-        is_hermitian: bool,
+        wanted: Wanted,
     ) -> Result<Eigenpairs<c128>> {
-        let ((mut operator, first), tolerance) =
-            (Operator::new(&mut map, start)?, self.checked_tolerance(start)?);
-        if count > first.shape()[0] {
+        let (operator, start) = Operator::new(&mut map, start)?;
+        self.check()?;
+        eigen::eigenpairs(&self, operator, wanted, start, count)
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.tolerance.is_nan() || self.tolerance < 0.0 || self.dimension < 4 || self.budget == Some(0) {
             return Err(Error::Argument(format!(
-                "a space of dimension {} has no {count} eigenpairs",
-                first.shape()[0]
+                "a solver needs a tolerance from 0, a dimension from 4 and a budget from 1 on, unlike {self:?}"
             )));
         }
-        let (mut vectors, mut values, mut residual) = (Vec::new(), Vec::new(), 0f64);
-        for number in 0..count {
-            let guess = if number == 0 {
-                first.clone()
-            } else {
-                Tensor::random(first.dtype(), first.shape(), u64::MAX - number as u64)?.to(first.device())?
-            };
-            let mut space = Arnoldi::new(guess, &vectors)?
-                .0
-                .ok_or_else(|| Error::Argument("an eigensolver cannot start from 0".into()))?;
-            for products in 1.. {
-                space.extend(&mut operator, &vectors)?;
-                let (ritz, turn) = space.matrix.eigenpairs(is_hermitian)?;
-                let left_over = space.matrix.left_over(&turn.column(0));
-                if left_over <= tolerance * operator.size
-                    || space.is_invariant()
-                    || Some(products) == self.budget
-                {
-                    vectors.push(combination(&space.basis, turn.column(0))?);
-                    values.push(ritz[0]);
-                    residual = residual.max(left_over);
-                    break;
-                } else if products >= PATIENCE && self.budget.is_none() {
-                    return Err(diverges(
-                        &format!("an eigenpair, at a residual of {left_over:.1e},"),
-                        &operator,
-                    ));
-                } else if space.len() >= self.dimension {
-                    space.restart(&space.matrix.span(&ritz, &turn, self.dimension / 2)?)?;
-                }
-            }
-        }
-        if count > 1 {
-            let turn;
-            (values, turn) = Small::projection(&mut operator, &vectors)?.eigenpairs(is_hermitian)?;
-            vectors = (0..count).map(|k| combination(&vectors, turn.column(k))).collect::<Result<_>>()?;
-        }
-        let vectors = vectors.iter().map(|vector| operator.tensor(vector)).collect::<Result<_>>()?;
-        Ok(Eigenpairs { values, vectors, residual, products: operator.products })
+        Ok(())
     }
-}
 
-fn diverges(what: &str, operator: &Operator) -> Error {
-    Error::Execution(format!(
-        "{what} has not converged after {} products; try a larger `dimension` or `tolerance`",
-        operator.products
-    ))
+    /// The tolerance, as far as the precision of `operator` allows it.
+    fn tolerance_for(&self, operator: &Operator) -> f64 {
+        self.tolerance.max(4.0 * operator.epsilon)
+    }
 }

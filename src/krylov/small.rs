@@ -2,7 +2,9 @@
 
 use tensorhlo_linalg::{Kind, Order, Routine};
 
-use super::arnoldi::{Operator, inner};
+use super::operator::Operator;
+use super::ritz::Wanted;
+use super::vector::{inner, norm_of};
 use crate::types::{DType, Type, c128};
 use crate::{Error, Result, Tensor, ir};
 
@@ -12,6 +14,12 @@ pub(super) struct Small {
     pub columns: Vec<Vec<c128>>,
 }
 
+/// The eigenvalues of a small matrix in the wanted order, and their vectors as columns.
+pub(super) struct Eigensystem {
+    pub values: Vec<c128>,
+    pub vectors: Small,
+}
+
 impl Small {
     /// Of `operator`, on orthonormal `vectors`.
     pub fn projection(operator: &mut Operator, vectors: &[Tensor]) -> Result<Self> {
@@ -19,10 +27,6 @@ impl Small {
             operator.apply(vector).and_then(|image| vectors.iter().map(|own| inner(own, &image)).collect())
         };
         Ok(Self { columns: vectors.iter().map(column).collect::<Result<_>>()? })
-    }
-
-    pub fn column(&self, number: usize) -> Vec<c128> {
-        self.columns[number].clone()
     }
 
     fn at(&self, row: usize, column: usize) -> c128 {
@@ -37,65 +41,95 @@ impl Small {
         weights.iter().enumerate().map(|(column, weight)| self.at(row, column) * weight).sum()
     }
 
+    /// The first `rows` entries of this matrix times `weights`.
+    pub fn apply(&self, weights: &[c128], rows: usize) -> Vec<c128> {
+        (0..rows).map(|row| self.times(weights, row)).collect()
+    }
+
     /// The norm of what the space leaves out of the image of this combination.
-    pub fn left_over(&self, weights: &[c128]) -> f64 {
+    pub fn residual(&self, weights: &[c128]) -> f64 {
         self.times(weights, self.columns.len()).norm()
     }
 
-    /// The lowest first, or else the largest in magnitude.
-    pub fn eigenpairs(&self, is_hermitian: bool) -> Result<(Vec<c128>, Self)> {
-        let (n, (kind, order)) = (
-            self.columns.len(),
-            if is_hermitian { (Kind::Eigh, Order::Lowest) } else { (Kind::Eig, Order::Largest) },
-        );
-        let found = self.run(
-            Routine::Decompose { kind, order, lifts: false, checks: true },
-            [n, n],
-            [[1, n], [n, n]],
-        );
-        let [values, vectors] = found.map_err(|fault| match fault.to_string().contains("Hermitian") {
-            true => {
-                Error::Argument("`lowest` was given a map that is not Hermitian; `dominant` takes any".into())
-            }
-            false => fault,
-        })?;
-        Ok((values.columns.concat(), vectors))
+    /// The norm of what the space leaves out of the image of its last vector.
+    pub fn coupling(&self) -> f64 {
+        self.at(self.columns.len(), self.columns.len() - 1).norm()
     }
 
-    /// Orthonormal columns that span about the first `count` eigenvectors. For a real matrix they are real.
-    pub fn span(&self, values: &[c128], vectors: &Self, count: usize) -> Result<Self> {
-        let (mut columns, is_real) = (Vec::new(), self.is_real());
-        for (value, vector) in values.iter().zip(&vectors.columns).take(count) {
+    /// The largest entry of `H - H†`, for the square part `H`.
+    pub fn asymmetry(&self) -> f64 {
+        let pairs = (0..self.columns.len()).flat_map(|row| (0..=row).map(move |column| (row, column)));
+        pairs
+            .map(|(row, column)| (self.at(row, column) - self.at(column, row).conj()).norm())
+            .fold(0.0, f64::max)
+    }
+
+    /// That of the square part; for the lowest values, that of its Hermitian part.
+    pub fn eigensystem(&self, wanted: Wanted) -> Result<Eigensystem> {
+        let n = self.columns.len();
+        let (kind, order) = match wanted {
+            Wanted::Lowest => (Kind::Eigh, Order::Lowest),
+            Wanted::Dominant => (Kind::Eig, Order::Largest),
+        };
+        let routine = Routine::Decompose { kind, order, lifts: false, checks: false };
+        let [values, vectors] = self.run(routine, [n, n], [[1, n], [n, n]])?;
+        Ok(Eigensystem { values: values.columns.concat(), vectors })
+    }
+
+    /// Orthonormal columns that span the first `count` eigenvectors. For a real matrix they are real, and so also span
+    /// the conjugate vectors.
+    pub fn span(&self, eigensystem: &Eigensystem, count: usize) -> Result<Self> {
+        let values = &eigensystem.values[..count];
+        let is_real = self.is_real();
+        let mut columns = Vec::new();
+        for (value, vector) in values.iter().zip(&eigensystem.vectors.columns) {
             let part = |part: fn(&c128) -> f64| vector.iter().map(|z| part(z).into()).collect();
+            let is_conjugate =
+                |other: &c128| other.im > 0.0 && (other.conj() - value).norm() <= 1e-8 * value.norm();
             if !is_real {
                 columns.push(vector.clone());
-            } else if value.im >= 0.0 {
-                // The two parts also span the vector of the conjugate value.
+            } else if value.im == 0.0 {
                 columns.push(part(|z| z.re));
-                columns.extend((value.im > 0.0).then(|| part(|z| z.im)));
+            } else if value.im > 0.0 || !values.iter().any(is_conjugate) {
+                columns.extend([part(|z| z.re), part(|z| z.im)]);
             }
         }
-        let (rows, count) = (values.len(), columns.len());
+        let rows = self.columns.len();
+        let count = columns.len();
         Self { columns }.run(Routine::Qr, [rows, count], [[rows, count], [count, count]]).map(|[q, _]| q)
+    }
+
+    /// The most that the square part takes one of the orthonormal columns `span` out of their span.
+    pub fn leak(&self, span: &Self) -> f64 {
+        let rows = self.columns.len();
+        let within = self.within(span);
+        let leak = |(weights, projected): (&Vec<c128>, &Vec<c128>)| {
+            let inside = span.apply(&projected[..span.columns.len()], rows);
+            norm_of(&Vec::from_iter(self.apply(weights, rows).iter().zip(inside).map(|(a, b)| a - b)))
+        };
+        span.columns.iter().zip(&within.columns).map(leak).fold(0.0, f64::max)
     }
 
     /// In the basis `span` of an invariant subspace.
     pub fn within(&self, span: &Self) -> Self {
         let column = |weights: &Vec<c128>| {
-            let image = Vec::from_iter((0..=self.columns.len()).map(|row| self.times(weights, row)));
+            let image = self.apply(weights, self.columns.len() + 1);
             let overlap = |own: &Vec<c128>| own.iter().zip(&image).map(|(a, b)| a.conj() * b).sum();
             span.columns.iter().map(overlap).chain(image.last().copied()).collect()
         };
         Self { columns: span.columns.iter().map(column).collect() }
     }
 
-    /// That of `t` times this matrix with its extra row, and a column of zeros.
-    pub fn exponential(&self, t: c128) -> Result<Self> {
-        let (n, columns) = (
-            self.columns.len() + 1,
-            self.columns.iter().map(|own| own.iter().map(|entry| entry * t).collect()),
-        );
-        Self { columns: columns.collect() }.run(Routine::Exp, [n, n], [[n, n]]).map(|[result]| result)
+    /// The exponential of `t` times this matrix, with `shift` taken off the diagonal of its square part. The matrix
+    /// keeps its extra row and gets a column of zeros, so the last row of the result is the integral of the defect.
+    pub fn exponential(&self, t: c128, shift: c128) -> Result<Self> {
+        let mut columns = self.columns.clone();
+        for (number, column) in columns.iter_mut().enumerate() {
+            column[number] -= shift;
+            column.iter_mut().for_each(|entry| *entry *= t);
+        }
+        let n = columns.len() + 1;
+        Self { columns }.run(Routine::Exp, [n, n], [[n, n]]).map(|[result]| result)
     }
 
     /// A real matrix takes the real routine, so that what can stay real does.

@@ -1,5 +1,9 @@
 //! Krylov solvers, against the factorizations of the whole matrix.
 
+mod exponentials;
+mod sectors;
+mod spectra;
+
 use tensorhlo::symmetry::{SU2, Space, Structure};
 use tensorhlo::{DType, Krylov, Result, Tensor, c128, gradient, linalg, tensor};
 
@@ -7,6 +11,18 @@ use crate::support::*;
 
 fn times(a: &Tensor) -> impl FnMut(&Tensor) -> Result<Tensor> + Copy {
     move |x| tensor!([i] := a[i, j] * x[j])
+}
+
+/// The diagonal matrix with these `values`.
+fn diagonal(dtype: DType, values: &[f64]) -> Tensor {
+    diag(values).cast(dtype).unwrap()
+}
+
+#[track_caller]
+fn assert_values(found: &[f64], exact: &[f64], tolerance: f64) {
+    let is_close =
+        found.len() == exact.len() && found.iter().zip(exact).all(|(a, b)| (a - b).abs() <= tolerance);
+    assert!(is_close, "{found:?} is not {exact:?}");
 }
 
 #[track_caller]
