@@ -54,6 +54,7 @@ pub(super) fn search(
     let mut space = Arnoldi::new(guess.clone());
     let mut progress = Progress { residual: f64::INFINITY, products: 0 };
     let mut measured_rounding = None;
+    let mut is_drowned = false;
     loop {
         space.extend(operator, &locked)?;
         let ritz = eigensystem(operator, wanted, &space.matrix, &guess)?;
@@ -75,6 +76,7 @@ pub(super) fn search(
                     locked = more_locked;
                     space = Arnoldi::new(rest.unit);
                     measured_rounding = None;
+                    is_drowned = false;
                     continue;
                 }
             }
@@ -87,10 +89,29 @@ pub(super) fn search(
             measured_rounding = Some(operator.rounding_error(&space.basis[0])? + leak_from_locked);
         }
         let rounding = measured_rounding.unwrap_or(0.0).max(operator.epsilon * space.norm);
-        let target = (tolerance * space.norm).min(tolerance.sqrt() * value.norm()).max(4.0 * rounding);
-        if residual <= target || settings.budget.is_some_and(|budget| products >= budget) {
+        let floor = 4.0 * rounding;
+        let target = (tolerance * space.norm).min(tolerance.sqrt() * value.norm());
+        let is_spent = settings.budget.is_some_and(|budget| products >= budget);
+        let mut has_converged = residual <= target.max(floor);
+        if has_converged && wanted == Wanted::Dominant && residual > floor {
+            // The error of a value is the residual times its condition number.
+            has_converged = residual * space.matrix.condition(&ritz)? <= 100.0 * target;
+        }
+        if has_converged && !is_drowned || is_spent {
             let vector = vector::combination(&space.basis, &ritz.vectors.columns[0])?;
-            return Ok(RitzPair { value, vector, residual, is_small });
+            let may_be_drowned =
+                wanted == Wanted::Lowest && value.norm() < 10.0 * floor && settings.budget.is_none();
+            is_drowned = may_be_drowned && hides_cluster(operator, &vector, &locked, space.norm)?;
+            if !is_drowned {
+                return Ok(RitzPair { value, vector, residual, is_small });
+            }
+        }
+        // Until the space is full, the huge values may still converge and be locked.
+        if is_drowned && (space.is_invariant() || space.len() >= settings.dimension) {
+            return Err(Error::Execution(format!(
+                "rounding hides the lowest values of a map whose norm is {:.1e}; make its largest values smaller",
+                operator.norm
+            )));
         }
         if settings.budget.is_none() && progress.has_stalled(residual, products) {
             return Err(Error::Execution(format!(
@@ -104,6 +125,22 @@ pub(super) fn search(
             space.restart(&span)?;
         }
     }
+}
+
+/// For a `unit` vector whose Ritz value is lost in the rounding errors of a space with this `norm`: true if it mixes
+/// several distinct values, and false if its value is 0 as far as the map can tell.
+///
+/// Near a null vector, the Rayleigh quotient is of second order in the residual, or else a rounding error of the map.
+fn hides_cluster(operator: &mut Operator, unit: &Tensor, locked: &[Tensor], norm: f64) -> Result<bool> {
+    let mut alone = Arnoldi::new(unit.clone());
+    alone.extend(operator, locked)?;
+    let quotient = alone.matrix.columns[0][0].norm();
+    let residual = alone.matrix.coupling();
+    let second_order = (residual / norm * residual).max(operator.epsilon.powi(2) * operator.norm);
+    if residual <= 0.01 * quotient || quotient <= 1e4 * second_order {
+        return Ok(false);
+    }
+    Ok(quotient > 1e4 * operator.rounding_error(unit)?)
 }
 
 /// The last time that the residual fell to a tenth.

@@ -76,6 +76,18 @@ impl Small {
         Ok(Eigensystem { values: values.columns.concat(), vectors })
     }
 
+    /// The condition number of the first value of `eigensystem`, which is this matrix's: `1 / |⟨left, right⟩|` for its
+    /// two eigenvectors of norm 1.
+    pub fn condition(&self, eigensystem: &Eigensystem) -> Result<f64> {
+        let n = self.columns.len();
+        let adjoint_column = |column| (0..n).map(|row| self.at(column, row).conj()).collect();
+        let left = Self { columns: (0..n).map(adjoint_column).collect() }.eigensystem(Wanted::Dominant)?;
+        let distance = |k: &usize| (left.values[*k].conj() - eigensystem.values[0]).norm();
+        let same = (0..n).min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or_default();
+        let pairs = left.vectors.columns[same].iter().zip(&eigensystem.vectors.columns[0]);
+        Ok(pairs.map(|(left, right)| left.conj() * right).sum::<c128>().norm().recip())
+    }
+
     /// Orthonormal columns that span the first `count` eigenvectors. For a real matrix they are real, and so also span
     /// the conjugate vectors.
     pub fn span(&self, eigensystem: &Eigensystem, count: usize) -> Result<Self> {

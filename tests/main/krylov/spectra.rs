@@ -64,6 +64,17 @@ fn huge_values_do_not_drown_the_lowest() -> Result<()> {
 }
 
 #[test]
+fn values_below_the_rounding_of_the_norm_are_found_or_refused() -> Result<()> {
+    let lowest = |count: u32| {
+        let h = diag(&Vec::from_iter(ramp(21).chain(ramp(count).map(|x| (1.0 + x) * 1e16))));
+        Krylov::default().lowest(times(&h), &filled(DType::F64, &[h.shape()[0]], 1.0), 1)
+    };
+    assert_values(&lowest(6)?.values, &[0.0], 1e-10);
+    assert!(fault(lowest(100)).contains("rounding hides the lowest values"));
+    Ok(())
+}
+
+#[test]
 fn a_huge_first_value_does_not_drown_the_next() -> Result<()> {
     let spectrum = Vec::from_iter([-1e12].into_iter().chain(ramp(21).map(|x| x - 2.0)));
     let (h, start) = (diag(&spectrum), filled(DType::F64, &[22], 1.0));
