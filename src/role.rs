@@ -1,10 +1,10 @@
-//! What an operand is, beyond its type: dense, a plain number, diagonal or symmetric.
+//! What an operand is, beyond its type: dense, a plain number, widened integers, diagonal or symmetric.
 
 use std::fmt;
 use std::str::FromStr;
 
 use crate::symmetry::Structure;
-use crate::types::{DType, Type};
+use crate::types::{DType, Kind, Type};
 use crate::{Error, Result};
 
 /// What a program is told about an operand before it runs.
@@ -19,6 +19,15 @@ pub enum OperandType {
     Diagonal(Type),
     /// A symmetric tensor, of which a program takes the [parameters](crate::Tensor::parameters).
     Symmetric(DType, Structure),
+    /// A tensor of `i64` that was [read](crate::NumpyFile) from `bool` or from narrower integers. It takes on the
+    /// precision of any float that holds all such integers.
+    #[non_exhaustive]
+    Widened {
+        /// Its type as a tensor.
+        ty: Type,
+        /// Of an element in the file: 1 or 2.
+        bytes: u8,
+    },
 }
 
 /// Which of the [`OperandType`]s something is.
@@ -28,6 +37,28 @@ pub(crate) enum Role {
     Number,
     Diagonal,
     Symmetric(Structure),
+    Widened { bytes: u8 },
+}
+
+/// The smallest type that holds all of `operands` but the plain numbers, by NumPy's rule. `None` if there are only those.
+///
+/// Widened integers count with their old width beside a float, and as `i64` among integers.
+pub(crate) fn common_type<'a>(operands: impl IntoIterator<Item = (DType, &'a Role)>) -> Option<DType> {
+    let mut common = None::<DType>;
+    let mut widest_bytes = None;
+    for (dtype, role) in operands {
+        match role {
+            Role::Number => {}
+            Role::Widened { bytes } => widest_bytes = widest_bytes.max(Some(usize::from(*bytes))),
+            _ => common = Some(common.map_or(dtype, |so_far| so_far.promote(dtype))),
+        }
+    }
+    let Some(bytes) = widest_bytes else { return common };
+    Some(match common.filter(|dtype| dtype.kind() != Kind::Integer) {
+        Some(float) if float.real().size() > bytes => float,
+        Some(_) => DType::F32,
+        None => DType::I64,
+    })
 }
 
 impl Role {
@@ -56,6 +87,7 @@ impl Role {
             Self::Diagonal => OperandType::Diagonal(Type::new(dtype, shape)),
             Self::Number => OperandType::Number(dtype),
             Self::Symmetric(structure) => OperandType::Symmetric(dtype, structure.clone()),
+            Self::Widened { bytes } => OperandType::Widened { ty: Type::new(dtype, shape), bytes: *bytes },
         }
     }
 
@@ -64,9 +96,9 @@ impl Role {
         if let Self::Symmetric(structure) = self { Some(structure) } else { None }
     }
 
-    /// That of a derivative or a copy: a plain number becomes a tensor.
+    /// That of a derivative or a copy: a plain number or widened integers become a plain tensor.
     pub fn as_tensor(&self) -> Self {
-        if *self == Self::Number { Self::Dense } else { self.clone() }
+        if matches!(self, Self::Number | Self::Widened { .. }) { Self::Dense } else { self.clone() }
     }
 
     /// That of a result with this structure, which is a plain scalar if it has no legs.
@@ -84,7 +116,7 @@ impl From<Type> for OperandType {
 impl fmt::Display for OperandType {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Tensor(ty) => ty.fmt(f),
+            Self::Tensor(ty) | Self::Widened { ty, .. } => ty.fmt(f),
             Self::Number(dtype) => dtype.fmt(f),
             Self::Diagonal(ty) => write!(f, "diagonal {ty}"),
             Self::Symmetric(dtype, structure) => {
@@ -116,19 +148,20 @@ impl OperandType {
             Self::Number(_) => Role::Number,
             Self::Diagonal(_) => Role::Diagonal,
             Self::Symmetric(_, structure) => Role::Symmetric(structure.clone()),
+            Self::Widened { bytes, .. } => Role::Widened { bytes: *bytes },
         }
     }
 
     pub(crate) fn dtype(&self) -> DType {
         match self {
-            Self::Tensor(ty) | Self::Diagonal(ty) => ty.dtype,
+            Self::Tensor(ty) | Self::Diagonal(ty) | Self::Widened { ty, .. } => ty.dtype,
             Self::Number(dtype) | Self::Symmetric(dtype, _) => *dtype,
         }
     }
 
     pub(crate) fn shape(&self) -> &[usize] {
         match self {
-            Self::Tensor(ty) | Self::Diagonal(ty) => &ty.shape,
+            Self::Tensor(ty) | Self::Diagonal(ty) | Self::Widened { ty, .. } => &ty.shape,
             Self::Number(_) => &[],
             Self::Symmetric(_, structure) => structure.shape(),
         }

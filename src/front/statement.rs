@@ -11,7 +11,7 @@ use super::symmetric::Arrangement;
 use super::{Options, Outputs, Stages, numbers};
 use crate::ir::{Builder, Program, Source, Value};
 use crate::order;
-use crate::role::{OperandType, Role};
+use crate::role::{OperandType, Role, common_type};
 use crate::symmetry::Structure;
 use crate::types::{DType, Dims, Kind, Number, Type};
 
@@ -208,7 +208,7 @@ impl<'a> Scope<'a> {
                 .help("`:=` defines a new tensor of the wider type"));
             }
             new.value = self.builder.convert(new.value, stored);
-            if old.role == Role::Dense && new.role == Role::Diagonal {
+            if old.role.as_tensor() == Role::Dense && new.role == Role::Diagonal {
                 (new.value, new.role) = (self.builder.diagonal_matrix(new.value), Role::Dense);
             }
         }
@@ -247,6 +247,8 @@ impl<'a> Scope<'a> {
                 ((value, *assign == Assign::Subtract), old.map(|old| (old, *assign != Assign::Overwrite)));
             let (value, structure) =
                 lowering.symmetric(symmetry, value, &Arrangement { labels, split }, old)?;
+            // A target keeps the order in which its own spaces list their sectors.
+            let structure = held.filter(|own| **own == structure).cloned().unwrap_or(structure);
             return Ok(Binding::new(value, Role::Symmetric(structure), external));
         }
         let mut terms = lowering.terms(value)?;
@@ -318,15 +320,12 @@ impl<'a> Scope<'a> {
             ExprKind::Call(function, _) => kind = kind.max(super::functions::least_kind(*function)),
             _ => names.extend(expr.name()),
         });
-        let mut strong = None::<DType>;
-        for binding in names.into_iter().map(|name| self.lookup(name)).chain(old.cloned().map(Ok)) {
-            let Binding { value, role, .. } = binding?;
-            let dtype = self.builder.ty(value).dtype;
-            kind = kind.max(dtype.kind());
-            if role != Role::Number {
-                strong = Some(strong.map_or(dtype, |so_far| so_far.promote(dtype)));
-            }
-        }
+        let bindings = names.into_iter().map(|name| self.lookup(name)).chain(old.cloned().map(Ok));
+        let bindings = bindings.collect::<Result<Vec<_>>>()?;
+        let operands =
+            || bindings.iter().map(|binding| (self.builder.ty(binding.value).dtype, &binding.role));
+        let kind = operands().map(|(dtype, _)| dtype.kind()).fold(kind, Kind::max);
+        let strong = common_type(operands());
         Ok((strong.unwrap_or(DType::I64).raise(kind), strong.is_none()))
     }
 }

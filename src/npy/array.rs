@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use npyz::{Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
 
 use crate::cpu::{self, Buffer};
+use crate::role::Role;
 use crate::types::{DType, Dims, Number, Type, volume};
 use crate::{Error, Tensor};
 
@@ -87,6 +88,12 @@ impl Header {
         let (big_endian, column_major) =
             (stored.endianness() == Endianness::Big, header.order() == Order::Fortran);
         Ok(Self { ty, kind, size, big_endian, column_major })
+    }
+
+    /// That of the array as a dense tensor.
+    pub fn role(&self) -> Role {
+        let is_widened = self.ty.dtype == DType::I64 && self.size <= 2;
+        if is_widened { Role::Widened { bytes: self.size as u8 } } else { Role::Dense }
     }
 
     /// The bytes of data that follow the header.

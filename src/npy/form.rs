@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::array::{self, Header};
 use super::spaces;
 use crate::symmetry::Structure;
-use crate::types::{Dims, Type, c128, volume};
+use crate::types::{Dims, c128, volume};
 use crate::{OperandType, Tensor};
 
 /// The version of the description of a layout.
@@ -124,9 +124,9 @@ impl Form {
             return Err(self.stale(&format!("needs {needed}, but the array is {stored}")));
         }
         Ok(match self {
-            Self::Plain => OperandType::Tensor(stored.clone()),
+            Self::Plain => header.role().operand_type(stored.dtype, &stored.shape),
             Self::Diagonal(_) => OperandType::Diagonal(stored.clone()),
-            Self::Flat(shape) => OperandType::Tensor(Type::new(stored.dtype, shape)),
+            Self::Flat(shape) => header.role().operand_type(stored.dtype, shape),
             Self::Symmetric(structure) => {
                 structure.check_dtype(stored.dtype).map_err(io::Error::other)?;
                 OperandType::Symmetric(stored.dtype, structure.clone())
@@ -145,13 +145,14 @@ impl Form {
     /// The tensor of the array whose data `reader` is at.
     pub fn read(&self, header: Header, reader: &mut dyn Read) -> io::Result<Tensor> {
         self.operand_type(&header)?;
+        let role = header.role();
         let tensor = match self {
-            Self::Plain => Ok(header.read_data(reader)?),
+            Self::Plain => Ok(header.read_data(reader)?.in_role(&role)),
             Self::Diagonal(_) => match read_diagonal(&header, reader)? {
                 Some(diagonal) => Tensor::from_diagonal(diagonal),
                 None => return Err(self.stale("calls it diagonal, but it is not 0 off the diagonal")),
             },
-            Self::Flat(shape) => header.read_data(reader)?.reshape(shape),
+            Self::Flat(shape) => header.read_data(reader)?.in_role(&role).reshape(shape),
             Self::Symmetric(structure) => structure.with_parameters(header.read_data(reader)?),
         };
         tensor.map_err(io::Error::other)

@@ -24,7 +24,8 @@ use crate::{OperandType, Result, Tensor, Type};
 /// An open `.npz` archive, or an `.npy` file as an archive of one array. Either may come through a pipe.
 ///
 /// An array is read only when it is asked for, so the others may be of any type. Either axis order and either
-/// byte order is read. `bool` and all integers but `int32` become `i64`. Diagonal and symmetric tensors come back as
+/// byte order is read. `bool` and all integers but `int32` become `i64`; beside a float, those of up to 16 bits count
+/// with their width in the file, so `f32` times `int8` is `f32`. Diagonal and symmetric tensors come back as
 /// they were written, also from an archive that NumPy has loaded and saved again.
 pub struct NumpyFile {
     path: PathBuf,

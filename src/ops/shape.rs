@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ndarray::SliceInfoElem;
 
 use crate::ir::{Builder, Op, Value, Window};
-use crate::role::Role;
+use crate::role::{Role, common_type};
 use crate::tensor::{AsOperand, Destination, Operand, Tensor};
 use crate::trace::{Callable, Key};
 use crate::types::{DType, Dims, Kind, Type, volume};
@@ -75,7 +75,7 @@ impl Tensor {
         }
         ty.check_size()?;
         let needs_program = self.traced().is_some() || self.is_diagonal() && self.device() != Device::CPU;
-        if needs_program { self.recorded_reshape(shape) } else { Ok(self.shared_as(ty)) }
+        self.keeping_width(|x| if needs_program { x.recorded_reshape(shape) } else { Ok(x.shared_as(ty)) })
     }
 
     /// The diagonal of a square matrix, as a vector. For a symmetric tensor, it must be diagonal, and each multiplet
@@ -88,8 +88,10 @@ impl Tensor {
                 return Self::concatenate(&parts.collect::<Result<Vec<_>>>()?, 0);
             }
         }
-        let matrix = self;
-        if self.is_diagonal() { Ok(self.stored().clone()) } else { tensor!([i] := matrix[i, i]) }
+        if self.is_diagonal() {
+            return Ok(self.stored().clone());
+        }
+        self.keeping_width(|matrix| tensor!([i] := matrix[i, i]))
     }
 
     /// The same tensor, with all its elements stored.
@@ -128,7 +130,7 @@ impl Tensor {
         let operands = [self.stored().as_operand()?];
         let key = Key::new("cast", &operands).with([dtype as usize]);
         let stored = operation(key, &operands, |builder, x| Ok(builder.convert(x[0], dtype)))?;
-        Ok(stored.in_role(self.as_operand()?.signature().2))
+        Ok(stored.in_role(&self.as_operand()?.signature().2.as_tensor()))
     }
 
     /// The largest absolute value. It has no derivative.
@@ -152,7 +154,8 @@ impl Tensor {
     /// # Ok::<(), tensorhlo::Error>(())
     /// ```
     pub fn slice(&self, slice: impl AsRef<[SliceInfoElem]>) -> Result<Self> {
-        Range::new(slice.as_ref(), self.shape())?.read(self)
+        let range = Range::new(slice.as_ref(), self.shape())?;
+        self.keeping_width(|whole| range.read(whole))
     }
 
     /// A part, to be written by `tensor!`; see [`Tensor::slice`].
@@ -179,8 +182,9 @@ impl Tensor {
                     )));
                 }
                 ty.shape[axis] += part.shape[axis];
-                ty.dtype = ty.dtype.promote(part.dtype);
             }
+            let roles = operands.iter().map(Operand::signature).map(|(dtype, _, role)| (dtype, role));
+            ty.dtype = common_type(roles).unwrap_or(ty.dtype);
             let parts = parts.iter().map(|part| builder.convert(*part, ty.dtype)).collect();
             Ok(builder.push(Op::Concatenate(parts, axis), ty))
         })

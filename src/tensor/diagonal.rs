@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use super::symmetric::Symmetric;
+use super::widened::Widened;
 use super::{Storage, Tensor, allocate};
 use crate::role::Role;
 use crate::tensor::AsOperand;
@@ -35,7 +36,7 @@ impl Tensor {
                 vector.as_operand()?
             )));
         }
-        Ok(vector.in_role(&Role::Diagonal))
+        Ok(vector.stored().clone().in_role(&Role::Diagonal))
     }
 
     /// True if only the diagonal is stored.
@@ -44,12 +45,13 @@ impl Tensor {
             || self.structure().is_some_and(|own| own.is_diagonal())
     }
 
-    /// What a program is given: the diagonal, the blocks, or else this tensor.
+    /// What a program is given: the diagonal, the blocks, the plain integers, or else this tensor.
     #[inline]
     pub(crate) fn stored(&self) -> &Self {
         match &self.0.storage {
             Storage::Diagonal(diagonal) => &diagonal.vector,
             Storage::Symmetric(symmetric) => &symmetric.flat,
+            Storage::Widened(widened) => &widened.values,
             _ => self,
         }
     }
@@ -66,6 +68,9 @@ impl Tensor {
             match role {
                 Role::Diagonal => {
                     Storage::Diagonal(Box::new(Diagonal { vector: self, dense: OnceLock::new() }))
+                }
+                Role::Widened { .. } => {
+                    Storage::Widened(Box::new(Widened { values: self, role: role.clone() }))
                 }
                 _ => Storage::Symmetric(Box::new(Symmetric { flat: self, role: role.clone() })),
             },

@@ -10,6 +10,7 @@ mod permuted;
 mod resident;
 mod symmetric;
 mod traced;
+mod widened;
 
 use std::sync::Arc;
 
@@ -56,6 +57,7 @@ pub(crate) enum Storage {
     Traced(Traced),
     Diagonal(Box<diagonal::Diagonal>),
     Symmetric(Box<symmetric::Symmetric>),
+    Widened(Box<widened::Widened>),
 }
 
 impl Tensor {
@@ -179,6 +181,7 @@ impl Tensor {
             Storage::Traced(traced) => traced.device,
             Storage::Diagonal(diagonal) => diagonal.vector.device(),
             Storage::Symmetric(symmetric) => symmetric.flat.device(),
+            Storage::Widened(widened) => widened.values.device(),
         };
         Self(Arc::new(Inner { ty, device, storage }))
     }
@@ -213,6 +216,7 @@ impl Tensor {
             Storage::Resident(resident) => resident.bytes(self.ty()),
             Storage::Shared(owner) => owner.bytes(),
             Storage::Traced(traced) => traced.bytes(),
+            Storage::Widened(widened) => widened.values.bytes(),
             Storage::Diagonal(diagonal) => diagonal.dense(self.ty())?.bytes(),
             Storage::Symmetric(_) => Err(Error::Argument(
                 "a symmetric tensor has blocks instead of elements; see `block`, `parameters` and `to_dense`"

@@ -68,6 +68,9 @@ impl<'a> Operand<'a> {
                 dtype == ty.dtype && shape.iter().eq(&ty.shape)
             }
             (Role::Number, OperandType::Number(other)) => dtype == *other,
+            (Role::Widened { bytes }, OperandType::Widened { ty, bytes: other }) => {
+                bytes == other && shape.iter().eq(&ty.shape)
+            }
             _ => false,
         }
     }
@@ -105,6 +108,7 @@ impl<'a> Operand<'a> {
                 let role = match &tensor.0.storage {
                     Storage::Diagonal(_) => &Role::Diagonal,
                     Storage::Symmetric(symmetric) => &symmetric.role,
+                    Storage::Widened(widened) => &widened.role,
                     Storage::Traced(traced) if traced.is_number => &Role::Number,
                     _ => &Role::Dense,
                 };

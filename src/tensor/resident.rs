@@ -85,6 +85,7 @@ impl Tensor {
         match &self.0.storage {
             Storage::Resident(resident) => Some(resident),
             Storage::Shared(owner) => owner.resident(),
+            Storage::Widened(widened) => widened.values.resident(),
             _ => None,
         }
     }

@@ -39,8 +39,9 @@ impl Key {
                 Role::Number => (1, shape),
                 Role::Diagonal => (2, shape),
                 Role::Symmetric(structure) => (3, structure.key()),
+                Role::Widened { bytes } => (3 + usize::from(*bytes), shape),
             };
-            key.0.push(words.len() << 8 | kind << 6 | dtype as usize);
+            key.0.push(words.len() << 8 | kind << 4 | dtype as usize);
             key.0.extend_from_slice(words);
         }
         key

@@ -53,7 +53,10 @@ tuples! {
 pub fn store<T: Tree>(results: T, mut destinations: impl Destinations<T>) -> Result<()> {
     let (leaves, mut places) = (Flat::of::<T>(&results)?.leaves, Vec::new());
     destinations.collect(&mut places);
-    let dense = |ty| if let OperandType::Diagonal(ty) = ty { ty.into() } else { ty };
+    let dense = |ty| match ty {
+        OperandType::Diagonal(ty) | OperandType::Widened { ty, .. } => ty.into(),
+        other => other,
+    };
     let given = Vec::from_iter(leaves.iter().map(|leaf| dense(leaf.ty())));
     let old = places.iter().map(|place| place.old_value().map(|old| (dense(old.ty()), old.device())));
     let (room, devices): (Vec<_>, Vec<_>) = old.collect::<Result<_>>()?;

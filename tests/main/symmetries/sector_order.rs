@@ -83,6 +83,13 @@ fn spaces_that_differ_only_in_their_listing_are_equal() -> Result<()> {
     assert_eq!(std::collections::HashSet::from([a.structure(), b.structure()]).len(), 1);
     assert_eq!(size(&a - &b), 0.0);
     assert_same(&a.inner(&b)?, &b.inner(&b)?);
+    // A target keeps its own listing, whether it is written in place or shares its data.
+    let zeros = || a.structure().unwrap().zeros(DType::F64);
+    let shared = zeros()?;
+    for mut target in [zeros()?, shared.clone()] {
+        tensor!(target[i j; k] = b[i j; k])?;
+        assert_same(&target.to_dense()?, &a.to_dense()?);
+    }
     Ok(())
 }
 
