@@ -6,6 +6,7 @@ use faer::prelude::*;
 use faer::{c32, c64};
 
 use crate::field::Field;
+use crate::scaling::normalize_from;
 use crate::{Fault, Result};
 
 /// An element type. Complex types are named by their total width.
@@ -119,14 +120,14 @@ impl Input<'_, '_> {
     pub(crate) fn scaled<T: Field>(&self) -> Result<(Mat<T>, f64)> {
         let ((elements, largest), (rows, columns)) = (self.measured::<T>(0)?, self.size());
         let mut matrix = by_columns(MatRef::from_row_major_slice(&elements, rows, columns));
-        if largest == 0.0 || (0.125..=8.0).contains(&largest) {
-            return Ok((matrix, 1.0));
-        }
-        // Its reciprocal is in range too.
-        let reach = if T::IS_SINGLE { 126.0 } else { 1022.0 };
-        let scale = largest.log2().round().clamp(-reach, reach).exp2();
-        matrix *= Scale(T::of(scale.recip()));
+        let scale = normalize_from(largest, matrix.as_mut());
         Ok((matrix, scale))
+    }
+
+    /// The first matrix in place, unchecked. It has the type `T`, and is not empty.
+    pub(crate) fn view<T: Field>(&self) -> MatRef<'_, T> {
+        let (rows, columns) = self.size();
+        MatRef::from_row_major_slice(&bytemuck::cast_slice(self.bytes)[..rows * columns], rows, columns)
     }
 }
 

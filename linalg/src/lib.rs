@@ -3,8 +3,10 @@
 //! This is a crate of its own so that faer is compiled once, beside the compiler and not inside it.
 
 mod array;
+mod balance;
 mod blocks;
 mod complement;
+mod condition;
 mod decompose;
 mod derivative;
 mod duals;
@@ -12,11 +14,14 @@ mod exp;
 mod fault;
 mod field;
 mod householder;
+mod lu;
 mod matrix;
 mod routine;
+mod scaling;
 mod schur;
 mod solve;
 mod sqrt;
+mod structure;
 
 use faer::{c32, c64};
 

@@ -99,6 +99,16 @@ pub(crate) fn scale_columns<T: Field>(matrix: MatMut<T>, factor: impl Fn(usize) 
     }
 }
 
+/// Row `i` becomes the former row `order[i]`.
+pub(crate) fn permute_rows<T: Field>(matrix: MatMut<T>, order: &[usize]) {
+    let mut permuted = Vec::with_capacity(order.len());
+    for mut column in matrix.col_iter_mut() {
+        permuted.clear();
+        permuted.extend(order.iter().map(|row| column[*row]));
+        column.copy_from(ColRef::from_slice(&permuted));
+    }
+}
+
 /// The Frobenius norm.
 pub(crate) fn norm<T: Field>(matrix: MatRef<T>) -> f64 {
     let mut sums = [0.0; 4];
@@ -114,6 +124,15 @@ pub(crate) fn norm<T: Field>(matrix: MatRef<T>) -> f64 {
         // faer's takes care of the range, and takes longer.
         _ => T::from_real_impl(&matrix.norm_l2()).wide().re,
     }
+}
+
+/// `matrix` as a real one, if it has no imaginary part.
+pub(crate) fn as_real(matrix: MatRef<c64>) -> Option<Mat<f64>> {
+    is_real(matrix).then(|| matrix.map(|z| z.re))
+}
+
+pub(crate) fn is_real(matrix: MatRef<c64>) -> bool {
+    matrix.col_iter().all(|column| column.iter().all(|z| z.im == 0.0))
 }
 
 /// The same numbers for the same `seed`, with parts between -1 and 1.

@@ -69,7 +69,7 @@ impl Block {
                 shapes.get(2).and_then(|u| members.iter().map(|member| u[*member][1]).max()).unwrap_or(0);
             let (a, shapes) = (self.stacked(a, &own(0)), own(0).iter().map(|span| span.shape).collect());
             let mut class = Class { block: self, shapes, dtype, scalar, vectors, faults: &mut faults };
-            let (a, scale) = class.scaled(&a);
+            let (a, scale) = class.scaled(&a, routine);
             let results = match routine {
                 Routine::Decompose { kind: Kind::Svd, order, lifts, .. } => {
                     class.svd(&a, &scale, order, lifts)
@@ -136,25 +136,30 @@ fn classes(shapes: &[[usize; 2]]) -> impl Iterator<Item = Vec<usize>> + use<> {
 
 impl Class<'_> {
     /// Each matrix over a power of two, and that power. One that is not finite becomes 0, since a solver might hang.
-    fn scaled(&mut self, a: &Ssa) -> (Ssa, Ssa) {
+    ///
+    /// A large matrix shrinks only until its squares are in range, so that its small entries survive. For a QR, each
+    /// column has its own power.
+    fn scaled(&mut self, a: &Ssa, routine: Routine) -> (Ssa, Ssa) {
         let (b, real) = (&mut *self.block, self.dtype.real());
         let (sizes, infinity) = (b.sizes(a), b.number(f64::INFINITY, real));
-        let largest = b.fold("maximum", &sizes, &[1, 2]);
+        let largest = b.fold("maximum", &sizes, if routine == Routine::Qr { &[1] } else { &[1, 2] });
         self.faults.push(b.fault(Fault::NotFinite, (&largest, "EQ", &infinity)));
-        // Within these bounds, the reciprocal is in range too.
-        let (bits, least) = if real == DType::F32 {
-            (DType::I32, f32::MIN_POSITIVE.into())
+        let (bits, least, ceiling) = if real == DType::F32 {
+            (DType::I32, f32::MIN_POSITIVE.into(), 2f64.powi(40))
         } else {
-            (DType::I64, f64::MIN_POSITIVE)
+            (DType::I64, f64::MIN_POSITIVE, 2f64.powi(400))
         };
-        let [least, most, one] = [least, least.recip(), 1.0].map(|number| b.number(number, real));
+        let [least, shrinkage, one] = [least, ceiling.recip(), 1.0].map(|number| b.number(number, real));
         let [largest_bits, exponent_bits] =
             [&largest, &infinity].map(|x| b.retype("bitcast_convert", &[x], bits));
         let power = b.zip("and", &largest_bits, &exponent_bits);
         let power = b.retype("bitcast_convert", &[&power], real);
-        let scale = [("maximum", least), ("minimum", most)]
-            .iter()
-            .fold(power, |x, (name, bound)| b.zip(name, &x, bound));
+        let power = b.choose((&largest, "LT", &infinity), &power, &one);
+        // From the least normal number on, the reciprocal is in range too.
+        let power = b.zip("maximum", &power, &least);
+        let scale_of_small = b.zip("minimum", &power, &one);
+        let scale_of_large = b.zip("multiply", &power, &shrinkage);
+        let scale = b.zip("maximum", &scale_of_small, &scale_of_large);
         let (finite, reciprocal) = (b.only(a, (&largest, "LT", &infinity)), b.zip("divide", &one, &scale));
         (b.zip("multiply", &finite, &reciprocal), scale)
     }

@@ -13,6 +13,7 @@ mod factorizations;
 mod files;
 mod functions;
 mod fuzz_target;
+mod hard_matrices;
 mod jit;
 mod kernels;
 mod krylov;

@@ -11,19 +11,24 @@ use crate::Result;
 use crate::array::by_columns;
 use crate::field::Field;
 use crate::householder::Unitary;
-use crate::matrix::{largest, noise, norm, product, scale_columns, zeros};
+use crate::matrix::{largest, noise, norm, product, zeros};
+use crate::structure::LargeFirst;
 
 /// From this many bytes on, an SVD with up to an eighth of the vectors goes through a band.
 const BAND_FROM: usize = 2 << 20;
 
 type Driver<'a, T> = &'a dyn Fn() -> Option<Found<T>>;
 
-fn first_good<T: Field>(a: MatRef<T>, is_unitary: bool, drivers: &[Driver<T>]) -> Result<Found<T>> {
+pub(super) fn first_good<T: Field>(
+    a: MatRef<T>,
+    is_unitary: bool,
+    drivers: &[Driver<T>],
+) -> Result<Found<T>> {
     let good = drivers.iter().filter_map(|driver| driver()).find(|found| found.fits(a, is_unitary));
     good.ok_or_else(|| crate::Fault::NoConvergence.into())
 }
 
-pub(super) fn singular<T: Field>(mut a: Mat<T>, wanted: Wanted) -> Result<Found<T>> {
+pub(crate) fn singular<T: Field>(mut a: Mat<T>, wanted: Wanted) -> Result<Found<T>> {
     let (rows, columns) = a.shape();
     if rows < columns {
         let mut adjoint = by_columns(a.transpose());
@@ -68,6 +73,7 @@ pub(crate) fn hermitian<T: Field>(mut a: Mat<T>, wanted: Wanted) -> Result<Found
         let mean = (a[(i, j)] + a[(j, i)].star()) * T::of(0.5);
         (a[(i, j)], a[(j, i)]) = (mean, mean.star());
     });
+    let order = LargeFirst::sort(&mut a);
     let by_iteration = || {
         let params = SelfAdjointEvdParams { recursion_threshold: usize::MAX, ..Auto::<T>::auto() };
         let (mut s, mut u) = (Col::<T>::zeros(n), zeros(n, if wanted.vectors > 0 { n } else { 0 }));
@@ -86,62 +92,20 @@ pub(crate) fn hermitian<T: Field>(mut a: Mat<T>, wanted: Wanted) -> Result<Found
         .ok()?;
         Some(wanted.of(Found { values: s.iter().map(|x| x.wide()).collect(), u, v: None }))
     };
-    first_good(a.as_ref(), true, &[&|| Some(reduction::hermitian(a.as_ref(), wanted)), &by_iteration])
-}
-
-/// All vectors, unless `wanted` is 0. They have length 1.
-pub(super) fn general(a: MatRef<c64>, is_real: bool, wanted: usize) -> Result<Found<c64>> {
-    let (n, par) = (a.nrows(), Par::Seq);
-    let count = if wanted > 0 { n } else { 0 };
-    let real = || is_real.then(|| real_eig(Mat::from_fn(n, n, |i, j| a[(i, j)].re).as_ref(), count, par))?;
-    // In another basis, the iteration takes another course.
-    let turned = || {
-        let q = Unitary::of(&mut noise::<c64>(n, n, 1)).first_columns(n, n);
-        let found = complex_eig(product(q.adjoint(), product(a, q.as_ref()).as_ref()).as_ref(), count, par)?;
-        Some(Found { u: product(q.as_ref(), found.u.as_ref()), ..found })
-    };
-    first_good(a, false, &[&real, &|| complex_eig(a, count, par), &turned])
-}
-
-fn real_eig(a: MatRef<f64>, count: usize, par: Par) -> Option<Found<c64>> {
-    let (n, none) = (a.nrows(), ComputeEigenvectors::No);
-    let (mut re, mut im, mut parts) = (Col::zeros(n), Col::zeros(n), Mat::zeros(n, count));
-    let mut memory =
-        MemBuffer::try_new(evd::evd_scratch::<f64>(n, none, eigenvectors(count), par, default())).ok()?;
-    let (vectors, stack) = ((count > 0).then(|| parts.as_mut()), MemStack::new(&mut memory));
-    evd::evd_real(a, re.as_diagonal_mut(), im.as_diagonal_mut(), None, vectors, par, stack, default())
-        .ok()?;
-    // A conjugate pair has the real part of its first vector in one column, and the imaginary part in the next.
-    let (mut values, mut u) = (Vec::new(), zeros(n, count));
-    while values.len() < n {
-        let (j, pair) = (values.len(), usize::from(im[values.len()] != 0.0 && values.len() + 1 < n));
-        for (k, sign) in (j..=j + pair).zip([1.0, -1.0]) {
-            values.push(c64::new(re[j], sign * im[j]));
-            for i in (0..n).filter(|_| count > 0) {
-                u[(i, k)] = c64::new(parts[(i, j)], sign * pair as f64 * parts[(i, j + pair)]);
-            }
-        }
+    let quick = || Some(reduction::hermitian(a.as_ref(), wanted));
+    let mut found = first_good(a.as_ref(), true, &[&quick, &by_iteration])?;
+    if let Some(order) = order {
+        order.undo(found.u.as_mut());
     }
-    Some(normalized(values, u))
+    Ok(found)
 }
 
-fn complex_eig(a: MatRef<c64>, count: usize, par: Par) -> Option<Found<c64>> {
-    let (n, none) = (a.nrows(), ComputeEigenvectors::No);
-    let (mut s, mut u) = (Col::zeros(n), zeros(n, count));
-    let mut memory =
-        MemBuffer::try_new(evd::evd_scratch::<c64>(n, none, eigenvectors(count), par, default())).ok()?;
-    let vectors = (count > 0).then(|| u.as_mut());
-    evd::evd_cplx(a, s.as_diagonal_mut(), None, vectors, par, MemStack::new(&mut memory), default()).ok()?;
-    Some(normalized(s.iter().copied().collect(), u))
+/// The relative residual that a sound decomposition of a matrix with these `rows` stays below.
+pub(super) fn tolerance<T: Field>(rows: usize) -> f64 {
+    T::SCALAR.epsilon() * (200 + 2 * rows) as f64
 }
 
-fn normalized(values: Vec<c64>, mut u: Mat<c64>) -> Found<c64> {
-    let lengths = Vec::from_iter(u.col_iter().map(|column| column.norm_l2()));
-    scale_columns(u.as_mut(), |j| lengths[j].recip().into());
-    Found { values, u, v: None }
-}
-
-fn eigenvectors(count: usize) -> ComputeEigenvectors {
+pub(super) fn eigenvectors(count: usize) -> ComputeEigenvectors {
     if count > 0 { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No }
 }
 
@@ -149,8 +113,8 @@ impl<T: Field> Found<T> {
     /// Tries the defining equations on one random vector, which costs next to nothing and shows any real fault.
     fn fits(&self, a: MatRef<T>, is_unitary: bool) -> bool {
         let (u, v) = (self.u.as_ref(), self.v.as_ref().unwrap_or(&self.u).as_ref());
-        let (x, tolerance) =
-            (noise::<T>(u.ncols(), 1, 0), T::SCALAR.epsilon() * (200 + 2 * a.nrows()) as f64);
+        let x = noise::<T>(u.ncols(), 1, 0);
+        let tolerance = tolerance::<T>(a.nrows());
         let size = if is_unitary { largest(&self.values) } else { norm(a) };
         let agree =
             |y: Mat<T>, z: &Mat<T>, size: f64| norm((y - z).as_ref()) <= tolerance * size * norm(x.as_ref());
@@ -169,6 +133,7 @@ impl<T: Field> Found<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::matrix::scale_columns;
 
     /// The public tests cannot tell whether the first way was right, or has given way to the second.
     fn quick_ways_fit<T: Field>(seed: u64) {

@@ -2,17 +2,22 @@
 
 mod band;
 mod bidiagonal;
+mod decoupled;
 mod drivers;
+mod general;
+mod graded;
 mod reduction;
 mod trailing;
 
 use faer::prelude::*;
 
 use self::bidiagonal::Sides;
-pub(crate) use self::drivers::hermitian;
+pub(crate) use self::drivers::{hermitian, singular};
 use crate::array::{Input, Output};
 use crate::field::Field;
 use crate::matrix::{largest, norm, scale_columns, zeros};
+use crate::scaling::normalize;
+use crate::structure::{Permuted, components};
 use crate::{Fault, Kind, Order, Result, Scalar};
 
 /// All values, and vectors for the first of them: `A·v = s·u`. Only an SVD has a `v` of its own.
@@ -38,28 +43,41 @@ pub(crate) fn run<T: Field>(
     results: &mut [Output],
 ) -> Result {
     let wanted = Wanted { order, vectors: results.get(1).map_or(0, |u| u.size().1) };
-    match kind {
-        _ if a.shape.contains(&0) => Ok(()),
-        Kind::Svd => {
-            let (a, scale) = a.scaled::<T>()?;
-            drivers::singular(a, wanted)?.store(scale, lifts, results)
-        }
-        Kind::Eigh => {
-            let (a, scale) = a.scaled::<T>()?;
-            if checks && !is_hermitian(a.as_ref(), T::SCALAR.skew_tolerance()) {
-                return Err(Fault::NotHermitian.into());
-            }
-            hermitian(a, wanted)?.store(scale, false, results)
-        }
-        Kind::Eig => {
-            let (a, scale) = a.scaled::<c64>()?;
-            wanted.of(drivers::general(a.as_ref(), T::IS_REAL, wanted.vectors)?).store(scale, false, results)
-        }
+    if a.shape.contains(&0) {
+        return Ok(());
     }
+    if kind == Kind::Eig {
+        let general = |a, wanted: Wanted| Ok(wanted.of(general::general(a, wanted.vectors > 0)?));
+        let a = a.matrix::<c64>(0)?;
+        let found = match components(a.transpose(), Permuted::Together) {
+            Some(components) => decoupled::decompose(kind, a.as_ref(), &components, wanted, general)?,
+            None => general(a, wanted)?,
+        };
+        return found.store(false, results);
+    }
+    let (scaled, scale) = a.scaled::<T>()?;
+    if kind == Kind::Eigh && checks && !is_hermitian(scaled.as_ref(), T::SCALAR.skew_tolerance()) {
+        return Err(Fault::NotHermitian.into());
+    }
+    let driver = if kind == Kind::Svd { singular } else { hermitian };
+    let permuted = if kind == Kind::Svd { Permuted::Separately } else { Permuted::Together };
+    // The scaled matrix may have lost a small block to underflow.
+    let found = match components(a.view::<T>(), permuted) {
+        Some(components) => {
+            drop(scaled);
+            decoupled::decompose(kind, a.view(), &components, wanted, |mut block, wanted| {
+                let scale = normalize(block.as_mut());
+                Ok(driver(block, wanted)?.times(scale))
+            })?
+        }
+        None => driver(scaled, wanted)?.times(scale),
+    };
+    found.store(lifts && kind == Kind::Svd, results)
 }
 
 impl Wanted {
-    fn of<T: Field>(self, Found { values, u, v }: Found<T>) -> Found<T> {
+    /// The indices of `values` in the wanted order. Equal ones keep theirs.
+    fn ranking(self, values: &[c64]) -> Vec<usize> {
         let key = |z: &c64| match self.order {
             Order::Largest => [if z.im == 0.0 { -z.re.abs() } else { -z.norm() }, -z.re, -z.im],
             Order::Lowest => [z.re, -z.im, 0.0],
@@ -70,6 +88,11 @@ impl Wanted {
             a.iter().zip(b).map(|(a, b)| a.total_cmp(b)).find(|order| order.is_ne())
         };
         order.sort_by(|i, j| compare(&keys[*i], &keys[*j]).unwrap_or(i.cmp(j)));
+        order
+    }
+
+    fn of<T: Field>(self, Found { values, u, v }: Found<T>) -> Found<T> {
+        let order = self.ranking(&values);
         let chosen = |all: Mat<T>| {
             let mut part = zeros(all.nrows(), self.vectors);
             part.col_iter_mut().zip(&order).for_each(|(mut column, k)| column.copy_from(all.col(*k)));
@@ -79,6 +102,9 @@ impl Wanted {
     }
 
     fn of_bidiagonal(self, diagonal: Vec<f64>, above: Vec<f64>) -> Found<f64> {
+        if let Some(found) = graded::singular(&diagonal, &above, self) {
+            return self.of(found);
+        }
         let sides = if self.vectors > 0 { Sides::Both } else { Sides::Neither };
         let largest = if self.order == Order::Lowest { diagonal.len() } else { self.vectors };
         let (values, [u, v]) = bidiagonal::svd(diagonal, above, sides, largest);
@@ -87,16 +113,20 @@ impl Wanted {
 }
 
 impl<T: Field> Found<T> {
-    /// `scale` is what the matrix was divided by.
-    fn store(mut self, scale: f64, lifts: bool, results: &mut [Output]) -> Result {
+    /// That of `scale` times the matrix.
+    fn times(mut self, scale: f64) -> Self {
+        self.values.iter_mut().for_each(|value| *value *= scale);
+        self
+    }
+
+    fn store(mut self, lifts: bool, results: &mut [Output]) -> Result {
         let [relative, absolute] = results[0].scalar.lifts();
-        let floor = match lifts.then(|| largest(&self.values) * scale) {
+        let floor = match lifts.then(|| largest(&self.values)) {
             None => 0.0,
             Some(0.0) => absolute,
             Some(size) => relative * size,
         };
-        let value =
-            |k: usize| Some(self.values[k] * scale).filter(|z| z.l1_norm() >= floor).unwrap_or(floor.into());
+        let value = |k: usize| Some(self.values[k]).filter(|z| z.l1_norm() >= floor).unwrap_or(floor.into());
         results[0].store(0, Mat::from_fn(1, self.values.len(), |_, k| value(k)).as_ref())?;
         let [_, left, right @ ..] = results else { return Ok(()) };
         fix_gauge(self.u.as_mut(), self.v.as_mut().map(Mat::as_mut));
@@ -126,7 +156,7 @@ pub(crate) fn fix_gauge<T: Field>(mut u: MatMut<T>, v: Option<MatMut<T>>) {
 }
 
 /// To within `tolerance`, in the Frobenius norm.
-pub(crate) fn is_hermitian<T: Field>(a: MatRef<T>, tolerance: f64) -> bool {
+fn is_hermitian<T: Field>(a: MatRef<T>, tolerance: f64) -> bool {
     skew(a) <= tolerance * norm(a)
 }
 

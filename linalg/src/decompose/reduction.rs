@@ -4,7 +4,7 @@ use faer::prelude::*;
 
 use super::bidiagonal::{self, Sides};
 use super::trailing::Trailing;
-use super::{Found, Wanted};
+use super::{Found, Wanted, graded};
 use crate::field::Field;
 use crate::householder::{Unitary, reflector};
 use crate::matrix::zeros;
@@ -65,7 +65,9 @@ pub(super) fn hermitian<T: Field>(a: MatRef<T>, wanted: Wanted) -> Found<T> {
         w.iter_mut().zip(&v).skip(k + 1).for_each(|(w, v)| *w -= along * *v);
         rest.owe(k + 1, [v.clone(), w.clone()], |j| [w[j].star(), v[j].star()]);
     }
-    let Found { values, u, .. } = wanted.of(tridiagonal(&diagonal, beside));
+    let found =
+        graded::symmetric(a, &diagonal, &beside, wanted).unwrap_or_else(|| tridiagonal(&diagonal, beside));
+    let Found { values, u, .. } = wanted.of(found);
     Found { values, u: restore(rest.matrix().get(1.., ..n - 1), &taus, n, u.as_ref()), v: None }
 }
 

@@ -14,6 +14,7 @@ use crate::Result;
 use crate::array::{Input, Output};
 use crate::field::Field;
 use crate::matrix::{scale_columns, share_columns, threads, zeros};
+use crate::scaling::{larger_part, normalize};
 
 /// Panels of up to this many columns are done column by column.
 const NARROW: usize = 16;
@@ -28,16 +29,35 @@ pub(crate) struct Panel<T> {
 pub(crate) struct Unitary<T>(pub Vec<Panel<T>>);
 
 pub(crate) fn run<T: Field>(a: &Input, results: &mut [Output]) -> Result {
-    let (mut r, scale) = a.scaled::<T>()?;
+    let (mut r, scales) = scaled_columns::<T>(a)?;
     let mut q = Unitary::of(&mut r).first_columns(a.size().0, r.nrows());
     let signs = Vec::from_iter(r.diagonal().column_vector().iter().map(|x| x.wide().re.signum()));
     scale_columns(q.as_mut(), |j| T::of(signs[j]));
-    let factors = Vec::from_iter(signs.iter().map(|sign| T::of(sign * scale)));
     for (j, column) in r.col_iter_mut().enumerate() {
-        column.iter_mut().zip(&factors).take(j + 1).for_each(|(x, factor)| *x *= *factor);
+        column.iter_mut().zip(&signs).take(j + 1).for_each(|(x, sign)| *x *= T::of(sign * scales[j]));
     }
     results[0].store(0, q.as_ref())?;
     results[1].store(0, r.as_ref())
+}
+
+/// The matrix with each column over a power of two, and those powers. `Q` does not depend on them.
+fn scaled_columns<T: Field>(a: &Input) -> Result<(Mat<T>, Vec<f64>)> {
+    let (matrix, scale) = a.scaled::<T>()?;
+    // One scale serves all, unless it takes a column towards underflow.
+    let least = T::SCALAR.epsilon().powi(2);
+    if matrix.col_iter().all(|column| column.iter().any(|x| larger_part(*x) >= least)) {
+        return Ok((matrix, vec![scale; a.size().1]));
+    }
+    let mut matrix = a.matrix::<T>(0)?;
+    let scales = matrix.col_iter_mut().map(|column| normalize(column.as_mat_mut())).collect();
+    Ok((matrix, scales))
+}
+
+/// `count` orthonormal columns that are orthogonal to those of `known`.
+pub(crate) fn complement<T: Field>(mut known: Mat<T>, count: usize) -> Mat<T> {
+    let (rows, columns) = known.shape();
+    let units = Mat::from_fn(rows, count, |i, j| T::of(f64::from(i == columns + j)));
+    Unitary::of(&mut known).times(rows, units.as_ref())
 }
 
 impl<T: Field> Unitary<T> {

@@ -3,7 +3,7 @@
 //! A *part* has some rows of the matrix and one column more, so its `V` ends in a null vector. Two parts and the row
 //! between them are joined into one whose matrix is diagonal but for one row, `z`.
 
-mod rotations;
+pub(super) mod rotations;
 mod secular;
 
 use faer::Accum;

@@ -1,24 +1,28 @@
 //! Small bidiagonal matrices, by Golub and Kahan's iteration.
 
+use std::ops::Range;
+
 use faer::prelude::*;
 
 use crate::matrix::largest;
 
 #[derive(Clone, Copy)]
-pub(super) struct Rotation {
-    cos: f64,
-    sin: f64,
+pub(crate) struct Rotation {
+    pub cos: f64,
+    pub sin: f64,
     pub length: f64,
 }
 
 impl Rotation {
+    pub const IDENTITY: Self = Self { cos: 1.0, sin: 0.0, length: 0.0 };
+
     /// The one that takes `(x, y)` to `(length, 0)`. Both are at most about 1.
     #[inline(always)]
     pub fn clearing(x: f64, y: f64) -> Self {
         let square = x * x + y * y;
         let length = if square > 1e-290 { square.sqrt() } else { x.hypot(y) };
         if length < f64::MIN_POSITIVE {
-            Self { cos: 1.0, sin: 0.0, length: 0.0 }
+            Self::IDENTITY
         } else {
             Self { cos: x / length, sin: y / length, length }
         }
@@ -79,20 +83,8 @@ pub(super) fn iterate(d: &mut [f64], e: &mut [f64], mut u: MatMut<f64>, mut v: M
             continue;
         }
         let shift = smaller_value(d[last - 1].abs(), e[last - 1].abs(), d[last].abs());
-        let (mut x, mut bulge) = ((d[first] - shift) * (d[first] + shift), d[first] * e[first]);
-        for i in first..last {
-            let right = Rotation::clearing(x, bulge);
-            if i > first {
-                e[i - 1] = right.length;
-            }
-            ((x, e[i]), (bulge, d[i + 1])) = (right.of(d[i], e[i]), right.of(0.0, d[i + 1]));
-            let left = Rotation::clearing(x, bulge);
-            (d[i], (x, d[i + 1]), (bulge, e[i + 1])) =
-                (left.length, left.of(e[i], d[i + 1]), left.of(0.0, e[i + 1]));
-            right.apply(v.rb_mut(), i, i + 1);
-            left.apply(u.rb_mut(), i, i + 1);
-        }
-        e[last - 1] = x;
+        let start = [(d[first] - shift) * (d[first] + shift), d[first] * e[first]];
+        sweep(d, e, first..last, start, u.rb_mut(), v.rb_mut());
     }
     for (value, column) in d.iter_mut().zip(v.col_iter_mut()) {
         column.iter_mut().for_each(|x| *x *= value.signum());
@@ -100,7 +92,37 @@ pub(super) fn iterate(d: &mut [f64], e: &mut [f64], mut u: MatMut<f64>, mut v: M
     }
 }
 
+/// Chases a bulge along the entries `e[coupled]`. `start` is the direction of the first column of the shifted `BᵀB`.
+#[inline(always)]
+pub(crate) fn sweep(
+    d: &mut [f64],
+    e: &mut [f64],
+    coupled: Range<usize>,
+    start: [f64; 2],
+    mut u: MatMut<f64>,
+    mut v: MatMut<f64>,
+) {
+    let Range { start: first, end: last } = coupled;
+    let [mut x, mut bulge] = start;
+    for i in first..last {
+        let right = Rotation::clearing(x, bulge);
+        if i > first {
+            e[i - 1] = right.length;
+        }
+        ((x, e[i]), (bulge, d[i + 1])) = (right.of(d[i], e[i]), right.of(0.0, d[i + 1]));
+        let left = Rotation::clearing(x, bulge);
+        d[i] = left.length;
+        (x, d[i + 1]) = left.of(e[i], d[i + 1]);
+        if i + 1 < last {
+            (bulge, e[i + 1]) = left.of(0.0, e[i + 1]);
+        }
+        right.apply(v.rb_mut(), i, i + 1);
+        left.apply(u.rb_mut(), i, i + 1);
+    }
+    e[last - 1] = x;
+}
+
 /// The smaller singular value of `[a b; 0 c]`.
-fn smaller_value(a: f64, b: f64, c: f64) -> f64 {
+pub(crate) fn smaller_value(a: f64, b: f64, c: f64) -> f64 {
     2.0 * a * c / (((a + c).powi(2) + b * b).sqrt() + ((a - c).powi(2) + b * b).sqrt())
 }
