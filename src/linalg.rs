@@ -126,7 +126,7 @@ functions! {
     lq() -> (Tensor, Tensor) = "L[a;k], Q[k;b] := lq(A[a;b])";
     /// As [`lq`], with a unitary `Q`.
     lq_full() -> (Tensor, Tensor) = "L[a;k], Q[k;b] := lq_full(A[a;b])";
-    /// `A⁻¹`. A matrix that is singular to within rounding is an error.
+    /// `A⁻¹`. A matrix that is singular to within rounding, however its rows and columns are scaled, is an error.
     inverse() -> Tensor = "X[a;b] := inverse(A[a;b])";
     /// The exponential of a matrix.
     expm() -> Tensor = "X[a;b] := expm(A[a;b])";

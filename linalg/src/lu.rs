@@ -9,24 +9,35 @@ use faer::{Accum, Par};
 use crate::Result;
 use crate::field::Field;
 use crate::matrix::{multiply, permute_rows, share_columns, threads};
+use crate::structure::{BlockTriangular, places, reordered};
 
 pub(crate) const SINGULAR: &str = "was given a matrix that is singular to within rounding";
 
 /// A panel of up to this many columns is left to one thread.
 const NARROW: usize = 32;
 
-/// `P·A = L·U`
+/// `P·A·C = L·U`, with permutations `P` and `C`.
 pub(crate) struct Lu<T> {
     /// `U`, and below its diagonal `L`, whose own diagonal is 1.
     factors: Mat<T>,
     /// The row of `A` that is each row of `P·A`.
     rows: Vec<usize>,
+    /// The place in `A·C` of each column of `A`, unless all stay.
+    columns: Option<Vec<usize>>,
 }
 
 impl<T: Field> Lu<T> {
     /// Fails if a pivot is nothing but rounding.
     pub fn new(mut a: Mat<T>) -> Result<Self> {
-        let rows = factor(a.as_mut());
+        // In the block upper triangular form, no pivot mixes two blocks, and a triangular matrix needs no elimination.
+        let order = Some(BlockTriangular::of(a.as_ref()).order).filter(|order| !order.is_sorted());
+        if let Some(order) = &order {
+            a = reordered(a.as_ref(), order);
+        }
+        let mut rows = factor(a.as_mut());
+        if let Some(order) = &order {
+            rows.iter_mut().for_each(|row| *row = order[*row]);
+        }
         for k in 0..a.nrows() {
             // A pivot is judged by what was subtracted to make it, so that the scales of rows do not count.
             let subtracted: f64 = (0..k).map(|j| (a[(k, j)] * a[(j, k)]).wide().l1_norm()).sum();
@@ -35,7 +46,7 @@ impl<T: Field> Lu<T> {
                 return Err(SINGULAR.into());
             }
         }
-        Ok(Self { factors: a, rows })
+        Ok(Self { factors: a, rows, columns: order.map(|order| places(&order)) })
     }
 
     /// `b ← A⁻¹·b`
@@ -44,7 +55,10 @@ impl<T: Field> Lu<T> {
         share_columns(b, threads::<T>(n * n * columns), |mut b| {
             permute_rows(b.rb_mut(), &self.rows);
             solve_unit_lower_triangular_in_place(self.factors.as_ref(), b.rb_mut(), Par::Seq);
-            solve_upper_triangular_in_place(self.factors.as_ref(), b, Par::Seq);
+            solve_upper_triangular_in_place(self.factors.as_ref(), b.rb_mut(), Par::Seq);
+            if let Some(places) = &self.columns {
+                permute_rows(b, places);
+            }
         });
     }
 }

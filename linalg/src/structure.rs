@@ -77,6 +77,18 @@ fn has_full_border<T: Field>(a: MatRef<T>) -> bool {
     a.row(0).iter().chain(a.col(0).iter()).all(|x| *x != T::of(0.0))
 }
 
+/// The square matrix `a`, with its rows and its columns in this `order`.
+pub(crate) fn reordered<T: Field>(a: MatRef<T>, order: &[usize]) -> Mat<T> {
+    Component { rows: order.into(), columns: order.into() }.of(a)
+}
+
+/// The place of each index in `order`, which is the inverse permutation.
+pub(crate) fn places(order: &[usize]) -> Vec<usize> {
+    let mut places = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(place, index)| places[*index] = place);
+    places
+}
+
 pub(crate) fn is_graded(sizes: impl Iterator<Item = f64> + Clone) -> bool {
     let bound = GRADED_BELOW * sizes.clone().fold(0.0, f64::max);
     sizes.into_iter().any(|size| size < bound)
@@ -101,15 +113,13 @@ impl LargeFirst {
         }
         let mut order = Vec::from_iter(0..a.nrows());
         order.sort_by(|i, j| size(*j).total_cmp(&size(*i)));
-        *a = Component { rows: order.clone(), columns: order.clone() }.of(a.as_ref());
+        *a = reordered(a.as_ref(), &order);
         Some(Self(order))
     }
 
     /// Puts the rows of `vectors` back in the order of the matrix.
     pub fn undo<T: Field>(&self, vectors: MatMut<T>) {
-        let mut places = vec![0; self.0.len()];
-        self.0.iter().enumerate().for_each(|(place, row)| places[*row] = place);
-        permute_rows(vectors, &places);
+        permute_rows(vectors, &places(&self.0));
     }
 }
 

@@ -107,15 +107,15 @@ fn a_diagonal_similarity_costs_no_digits() -> Result<()> {
 
 #[test]
 fn balancing_spoils_no_eigenvector() -> Result<()> {
-    // Balancing scales the rows of a Hessenberg matrix with a falling subdiagonal by many powers of ten.
-    let noise = values(&Tensor::random(DType::F64, &[144], 3)?);
-    let a = matrix(DType::F64, 12, |i, j| match j + 1 {
-        next if next == i => 1e-9,
-        next if next > i => noise[12 * i + j].re * 0.03f64.powi(i as i32),
-        _ => 0.0,
-    });
+    // Its rows rise by 10⁶ each. Undoing the scales that even them out can magnify errors by 10¹⁵.
+    let entry = |i: usize, j: usize| ((7 * i + j + i * j) as f64).cos() + 2.0 * f64::from(i == j);
+    let a = matrix(DType::F64, 7, |i, j| entry(i, j) * 1e6f64.powi(i as i32 - 6));
     let (d, v) = linalg::eig(&a)?;
     assert_eigenpairs(&a, &d, &v);
+    // Forsythe's matrix, a Jordan block with a tiny corner, is balanced by scales that span 10⁶⁰.
+    let a = matrix(DType::F64, 80, |i, j| f64::from(j == i + 1) + 1e-60 * f64::from(i == j + 79));
+    let (d, v) = linalg::eig(&a)?;
+    assert!(size(tensor!([i, l] := a[i, j] * v[j, l] - v[i, k] * d[k, l])) < 1e-11);
     Ok(())
 }
 
@@ -422,6 +422,18 @@ fn scaled_and_triangular_matrices_have_inverses() -> Result<()> {
     let doubling = matrix(DType::F64, 100, |i, j| f64::from(i == j) - 2.0 * f64::from(j == i + 1));
     let powers = matrix(DType::F64, 100, |i, j| if j < i { 0.0 } else { ((j - i) as f64).exp2() });
     assert_eq!(values(&linalg::inverse(doubling)?), values(&powers));
+    // Pivoting would mix the rows of a lower triangle. The inverse of this one holds powers of 3.
+    let lower = matrix(DType::F64, 60, |i, j| if i == j { 0.3 } else { -0.6 * f64::from(i > j) });
+    let entry = |i: usize, j: usize| match i.checked_sub(j) {
+        None => 0.0,
+        Some(0) => 1.0 / 0.3,
+        Some(distance) => 2.0 * 3f64.powi(distance as i32 - 1) / 0.3,
+    };
+    assert_digits(
+        &linalg::inverse(lower)?,
+        &Vec::from_iter((0..3600).map(|at| entry(at / 60, at % 60))),
+        1e-13,
+    );
     // The elimination on Pascal's matrix is far better than its condition. The first entry of its inverse is its size.
     let binomial = |i: usize, j: usize| (1..=j).fold(1.0, |product, k| product * (i + k) as f64 / k as f64);
     assert_digits(&linalg::inverse(matrix(DType::F32, 9, binomial))?.slice(s![0, 0])?, &[9.0], 1e-2);

@@ -219,6 +219,7 @@ impl<T: Field, const N: usize> WithSimd for Reflection<'_, T, N> {
 
 /// Adds `factors[i]` times `matrix·v` to column `i`. `v` starts with 1.
 #[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "a row is read across all columns")]
 fn mix_columns<T: Field, S: Simd, const N: usize>(simd: S, matrix: MatMut<T>, v: [T; N], factors: [T; N]) {
     let rows = matrix.nrows();
     let lanes = size_of::<T::Vector<S>>() / size_of::<T>();
