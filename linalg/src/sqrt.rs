@@ -135,13 +135,19 @@ impl Radicand {
     }
 
     fn root(&self, zeros: &[usize]) -> Result<Mat<c64>> {
-        if let Some(root) = self.singular_root(zeros)?.filter(|root| self.fits(root)) {
+        let half_the_digits = self.scalar.epsilon().sqrt();
+        if let Some(root) = self.singular_root(zeros)?.filter(|root| self.fits(root, half_the_digits)) {
             return Ok(root);
         }
         let root = self.in_basis(&self.schur.q, triangular_root(self.schur.t.clone()).as_ref());
-        // The eigenvalues of a triangular matrix are exact, so its root is accurate even if its square cancels.
-        let is_triangular = self.blocks.len() == self.a.nrows();
-        if is_triangular && zeros.is_empty() || self.fits(&root) { Ok(root) } else { Err(NO_ROOT.into()) }
+        // Without zeros there is a root, but it can be so large that its square cancels. If the square has no digits
+        // left, the values are those of a Jordan block at 0, split by rounding. Those of a triangular matrix are exact.
+        let is_root = if zeros.is_empty() {
+            self.blocks.len() == self.a.nrows() || self.fits(&root, half_the_digits.max(1e-4))
+        } else {
+            self.fits(&root, half_the_digits)
+        };
+        if is_root { Ok(root) } else { Err(NO_ROOT.into()) }
     }
 
     /// The root with the eigenvalues at `zeros` taken for 0, unless there are none or that would cost more than rounding.
@@ -159,6 +165,11 @@ impl Radicand {
         let is_nilpotent = zeros.iter().all(|j| self.schur.value(*j).norm() <= 1e-6 * dropped);
         if is_nilpotent && dropped > self.scalar.epsilon().powf(0.25) * norm(self.a.as_ref()) {
             return Err(NO_ROOT.into());
+        }
+        // A larger value may be as uncertain as it is large, but the root would change entirely without it.
+        let is_tiny = |j: &usize| self.schur.value(*j).norm() <= 256.0 * self.rounding;
+        if !zeros.iter().all(is_tiny) {
+            return self.singular_root(&Vec::from_iter(zeros.iter().copied().filter(is_tiny)));
         }
         null_block.fill(c64::ZERO);
         match self.root_after_dropping(dropped, schur) {
@@ -213,11 +224,11 @@ impl Radicand {
         result
     }
 
-    /// True if the square of `root` has half the digits of the matrix, on a random vector.
-    fn fits(&self, root: &Mat<c64>) -> bool {
+    /// True if the square of `root` is the matrix to within the relative `tolerance`, on a random vector.
+    fn fits(&self, root: &Mat<c64>, tolerance: f64) -> bool {
         let x = noise::<c64>(root.nrows(), 1, 0);
         let residual = norm((root * (root * &x) - &self.a * &x).as_ref());
-        let allowed = self.scalar.epsilon().sqrt() * norm(self.a.as_ref()) * norm(x.as_ref());
+        let allowed = tolerance * norm(self.a.as_ref()) * norm(x.as_ref());
         residual <= allowed
     }
 }

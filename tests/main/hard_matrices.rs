@@ -336,6 +336,18 @@ fn small_eigenvalues_have_their_roots() -> Result<()> {
 }
 
 #[test]
+fn ill_conditioned_eigenvalues_are_not_taken_for_zero() -> Result<()> {
+    // Single precision holds Frank's matrix exactly, though one rounding error would wipe out its least eigenvalues.
+    let frank = |dtype| matrix(dtype, 12, |i, j| if j + 1 >= i { (12 - i.max(j)) as f64 } else { 0.0 });
+    let root = linalg::sqrtm(frank(DType::F64))?;
+    // The root has entries of 3·10⁴, and its square cannot be better than the rounding of their products.
+    let residual = size(times(&root, &root) - frank(DType::F64));
+    assert!(residual <= 12.0 * f64::EPSILON * size(Ok(root.clone())).powi(2), "{residual:e}");
+    assert_near(&linalg::sqrtm(frank(DType::F32))?, &root, 1e-6);
+    Ok(())
+}
+
+#[test]
 fn roots_beside_the_branch_cut_and_at_a_jordan_block() -> Result<()> {
     let almost_half_turn = from_rows(DType::F64, [[-1.0, 2e-9], [-2e-9, -1.0]]);
     assert_digits(&linalg::sqrtm(almost_half_turn)?, &[1e-9, 1.0, -1.0, 1e-9], 1e-6);
