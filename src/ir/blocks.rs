@@ -171,3 +171,25 @@ impl Builder {
         self.push(Op::Blocks(blocks), ty)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_table_that_cannot_overflow_is_decoded() {
+        let mut table = Table::default();
+        table.push(c128::I, [1, 2, 0], &[Axis { extent: 3, strides: [2, 1, 0] }]);
+        let words = table.encode();
+        assert_eq!(Table::decode(&words), Some(table));
+        assert!((1..words.len()).all(|len| Table::decode(&words[..len]).is_none()));
+        // The first two words are the coefficient, which may be anything.
+        for place in 2..words.len() {
+            for wrong in [-1, i64::MAX] {
+                let mut spoiled = words.clone();
+                spoiled[place] = wrong;
+                assert_eq!(Table::decode(&spoiled), None, "{spoiled:?}");
+            }
+        }
+    }
+}

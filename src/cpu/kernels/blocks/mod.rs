@@ -4,6 +4,7 @@
 //! loops, and threads share whole boxes of the result. Only a very large patch gets a dense kernel of its own.
 
 mod bands;
+mod disjoint;
 mod lines;
 
 use std::ops::Range;
@@ -85,6 +86,7 @@ impl Blocks {
     /// For a result of `len` elements.
     pub fn new(table: &Table, arity: usize, dtype: DType, len: usize, context: Context) -> Self {
         let patches = table.by_result();
+        assert!(disjoint::are_disjoint(&patches), "the patches of a block operation overlap");
         let gaps = bands::gaps(&patches, len);
         let cut = (arity == 1).then(|| bands::cut_across(&patches)).flatten();
         let patches = cut.as_ref().map_or(patches, Table::by_result);
