@@ -48,6 +48,8 @@ pub(crate) enum Operation {
     Map(Function),
     /// The largest absolute value in `lhs`.
     Largest,
+    /// The smallest that is not 0.
+    Smallest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,7 +62,7 @@ pub(crate) enum Scaling {
 
 impl Operation {
     fn all() -> impl Iterator<Item = Self> {
-        [Self::Permute, Self::Contract, Self::Convert, Self::Largest]
+        [Self::Permute, Self::Contract, Self::Convert, Self::Largest, Self::Smallest]
             .into_iter()
             .chain(Function::ALL.map(Self::Map))
     }
@@ -74,7 +76,7 @@ impl Operation {
 
     pub fn arity(self) -> usize {
         match self {
-            Self::Permute | Self::Convert | Self::Largest => 1,
+            Self::Permute | Self::Convert | Self::Largest | Self::Smallest => 1,
             Self::Contract => 2,
             Self::Map(function) => function.arity(),
         }

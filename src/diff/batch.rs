@@ -128,7 +128,12 @@ impl Batch<'_> {
                 return self.builder.push(op, ty);
             }
             Op::Convert(_) | Op::Map(..) | Op::Reshape(_) | Op::Marked(..) => {}
-            Op::Input(_) | Op::Constant(_) | Op::Largest(_) | Op::Repeat(_) | Op::Result(..) => {
+            Op::Input(_)
+            | Op::Constant(_)
+            | Op::Largest(_)
+            | Op::Smallest(_)
+            | Op::Repeat(_)
+            | Op::Result(..) => {
                 unreachable!("not in a derivative")
             }
         }

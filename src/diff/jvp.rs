@@ -136,7 +136,7 @@ impl<'a> Jvp<'a> {
             Op::Marked(_, operands) => self.tangent(operands[0]),
             // `Largest` is only ever a scale that cancels.
             Op::Input(_) | Op::Constant(_) | Op::Largest(_) => None,
-            Op::Repeat(_) => {
+            Op::Repeat(_) | Op::Smallest(_) => {
                 unreachable!("slices and exponents come after differentiation")
             }
         })
@@ -248,7 +248,7 @@ pub(super) fn map(
             let product = b.multiply(result, tanh);
             times(b, -Number::ONE, product)
         }
-        Function::Maximum => unreachable!("exponents come after differentiation"),
+        Function::Maximum | Function::Minimum => unreachable!("exponents come after differentiation"),
     };
     Some(b.multiply(slope, dx?))
 }

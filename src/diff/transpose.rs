@@ -187,6 +187,7 @@ impl Transpose<'_> {
             | Op::Constant(_)
             | Op::Map(..)
             | Op::Largest(_)
+            | Op::Smallest(_)
             | Op::Repeat(_)
             | Op::Result(..) => return Err(not_linear()),
         };

@@ -13,6 +13,11 @@ use crate::ir::{Builder, Factor, Scale, Term, Value};
 use crate::role::Role;
 use crate::types::{DType, Dims, Kind, Number, Type, c128};
 
+/// A literal up to this size, such as the 2 of `2A[i,k]*B[k,j]`, joins the scalars of the product around it.
+const MODERATE: f64 = 64.0;
+/// A coefficient that `f32` cannot hold is applied in steps of this size.
+const STEP: f64 = (1u128 << 100) as f64;
+
 /// Lowers the right side of one statement.
 pub(super) struct Lowering<'s, 'a> {
     pub scope: &'s mut Scope<'a>,
@@ -63,6 +68,12 @@ impl<'a> Scaled<'a> {
 
     pub fn as_literal(&self) -> Option<Number> {
         (self.scale.is_none() && self.tensor.is_none()).then_some(self.coefficient)
+    }
+
+    /// True if its scalars could take a tensor out of range, were they applied at another point of a product.
+    pub fn has_telling_scalars(&self) -> bool {
+        let size = self.coefficient.complex().norm();
+        !self.is_target && (self.scale.is_some() || size > MODERATE || size < MODERATE.recip())
     }
 
     pub fn negate(&mut self) {
@@ -244,6 +255,14 @@ impl<'a> Lowering<'_, 'a> {
         self.add(vec![x])
     }
 
+    /// `x`, with its scalars multiplied into its tensor.
+    pub fn with_scalars_applied(&mut self, x: Scaled<'a>) -> Result<Scaled<'a>> {
+        self.on_diagonals(vec![x], |this, mut x| {
+            let legs = x[0].legs.clone();
+            Ok(Scaled::of(this.materialize(x.remove(0))?, legs))
+        })
+    }
+
     fn add(&mut self, terms: Vec<Scaled<'a>>) -> Result<Value> {
         let mut dtype = self.precision;
         for term in &terms {
@@ -273,7 +292,7 @@ impl<'a> Lowering<'_, 'a> {
         }
         let builder = self.builder();
         let scale = x.scale.map(|scale| builder.convert(scale, dtype));
-        Ok(match (x.tensor, scale) {
+        let mut term = match (x.tensor, scale) {
             (Some(tensor), _) => {
                 let factor = Factor { value: builder.convert(tensor.value, dtype), ..tensor };
                 Term {
@@ -284,7 +303,20 @@ impl<'a> Lowering<'_, 'a> {
             }
             (None, Some(scale)) => Term { coefficient, ..Factor::plain(scale, 0).into() },
             (None, None) => Factor::plain(builder.constant(coefficient, Type::new(dtype, &[])), 0).into(),
-        })
+        };
+        // Each step brings the value nearer to the result, so none leaves the range before it.
+        while dtype.real().working() == DType::F32
+            && !dtype.is_in_range(term.coefficient)
+            && DType::F64.is_in_range(term.coefficient)
+        {
+            let step =
+                Number::Real(if term.coefficient.complex().norm() > 1.0 { STEP } else { STEP.recip() });
+            let (labels, builder) = (term.factor.labels.clone(), self.builder());
+            let rest = term.coefficient / step;
+            let value = builder.add(vec![Term { coefficient: step, ..term }], &labels);
+            term = Term { coefficient: rest, ..Factor { value, labels, conj: false }.into() };
+        }
+        Ok(term)
     }
 }
 

@@ -98,6 +98,10 @@ impl<'a> Lowering<'_, 'a> {
         }
         let number =
             self.in_double(|this| this.multiply_out(Gathered { number: None, others: numbers }, &[]))?;
+        // A tensor between them may keep in range what their product does not.
+        if !DType::F64.is_in_range(number.coefficient) {
+            return Ok(Gathered { number: None, others: factors.iter().collect() });
+        }
         Ok(Gathered { number: Some(number), others })
     }
 

@@ -11,7 +11,7 @@ use super::statement::Result;
 use crate::ir::{Factor, Function, Product};
 use crate::order::{self, Network, Order, Partial};
 use crate::slicing;
-use crate::types::{DType, Number};
+use crate::types::{DType, Limits, Number};
 
 impl<'a> Lowering<'_, 'a> {
     pub fn product(&mut self, factors: &'a [Expr], open: &[Label]) -> Result<Scaled<'a>> {
@@ -23,6 +23,8 @@ impl<'a> Lowering<'_, 'a> {
         let Gathered { number, others: factors } = gathered;
         let mut product = Scaled::literal(Number::ONE);
         let (mut parts, mut names, mut divisors) = (Vec::new(), Vec::new(), Vec::new());
+        // Literals whose product with the others no number holds.
+        let mut late = Vec::new();
         if let Some(number) = number {
             self.scale_by(&mut product, &number);
             // The old value of a scalar target counts as a tensor.
@@ -37,7 +39,11 @@ impl<'a> Lowering<'_, 'a> {
                     let value = self.expr(divisor)?;
                     // A reciprocal is rounded, and may overflow. So only `1/6` and `x/2` become coefficients.
                     let is_fraction = parts.is_empty() && product.scale.is_none();
-                    if value.as_literal().is_some_and(|number| is_fraction || has_exact_reciprocal(number)) {
+                    let is_coefficient = |number: Number| {
+                        let is_better = has_exact_reciprocal(number) || self.rounds_out_of_range(number);
+                        is_fraction || is_better && DType::F64.is_in_range(product.coefficient / number)
+                    };
+                    if value.as_literal().is_some_and(is_coefficient) {
                         let operands = vec![Scaled::literal(product.coefficient), value];
                         product.coefficient =
                             self.apply(Function::Divide, operands, &divisor.span)?.coefficient;
@@ -55,6 +61,16 @@ impl<'a> Lowering<'_, 'a> {
                 }
                 _ => self.expr(factor)?,
             };
+            let part = match part.as_literal() {
+                Some(number) if !parts.is_empty() && leave_range(product.coefficient, number) => {
+                    late.push(number);
+                    continue;
+                }
+                _ if !part.legs.is_empty() && part.has_telling_scalars() => {
+                    self.with_scalars_applied(part)?
+                }
+                _ => part,
+            };
             self.scale_by(&mut product, &part);
             if part.tensor.is_some() {
                 parts.push(part);
@@ -69,9 +85,18 @@ impl<'a> Lowering<'_, 'a> {
             _ => Some(self.network(tensors, names, &product.legs, open)?),
         };
         product = self.keep_only(product, open);
+        for coefficient in late {
+            product = Scaled { coefficient, ..self.with_scalars_applied(product)? };
+        }
         divisors.into_iter().try_fold(product, |x, (divisor, span)| {
             self.on_diagonals(vec![x, divisor], |this, operands| this.apply(Function::Divide, operands, span))
         })
+    }
+
+    /// True if a narrow statement would round `number` to infinity, or to a subnormal number or 0.
+    fn rounds_out_of_range(&self, number: Number) -> bool {
+        let Limits { least, largest, .. } = self.precision.limits();
+        self.is_narrow() && !(least..=largest).contains(&number.complex().norm())
     }
 
     /// Multiplies by the scalars of `part`.
@@ -184,6 +209,11 @@ fn by_labels(network: &Network, labels: impl Iterator<Item = LabelId>) -> Order 
         rest.extend(holders.into_iter().reduce(|a, b| partial.contract([a, b])));
     }
     partial.order
+}
+
+/// True if both numbers are in range, and their product is not.
+fn leave_range(a: Number, b: Number) -> bool {
+    DType::F64.is_in_range(a) && DType::F64.is_in_range(b) && !DType::F64.is_in_range(a * b)
 }
 
 /// True for powers of two that every element type can hold the reciprocal of.

@@ -31,12 +31,20 @@ impl Block {
         writer.write(|block| block.retype("complex", &[&re.ssa(), &im.ssa()], x.ty.dtype)).ssa()
     }
 
-    /// The absolute values of `x`, with 1 for infinity.
+    /// The absolute values of `x`, with 1 for infinity and 0 for NaN.
     pub(super) fn finite_sizes(&mut self, x: &Ssa) -> Ssa {
         let sizes = self.function(Function::Abs, x, x);
         let writer = Writer::new(self);
         let sizes = writer.array(sizes);
-        sizes.replaced(sizes.is_infinite(), 1.0).ssa()
+        sizes.replaced(sizes.is_infinite(), 1.0).replaced(!sizes.equals(sizes), 0.0).ssa()
+    }
+
+    /// The absolute values of `x`, with infinity for 0 and for NaN.
+    pub(super) fn nonzero_sizes(&mut self, x: &Ssa) -> Ssa {
+        let sizes = self.function(Function::Abs, x, x);
+        let writer = Writer::new(self);
+        let sizes = writer.array(sizes);
+        sizes.replaced(!sizes.is_above(0.0), f64::INFINITY).ssa()
     }
 }
 
@@ -45,6 +53,7 @@ fn real_function<'a>(function: Function, x: Array<'a>, y: Array<'a>) -> Array<'a
         Function::Divide => x / y,
         Function::Power => signed_power(x, y),
         Function::Maximum => x.binary("maximum", y),
+        Function::Minimum => x.binary("minimum", y),
         Function::Sqrt => x.sqrt(),
         Function::Exp => x.exp(),
         Function::Log => x.ln(),

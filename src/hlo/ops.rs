@@ -280,14 +280,18 @@ impl Block {
 
     /// Combines the elements along `axes` with the operation `name`, starting from 0.
     pub(super) fn reduce(&mut self, name: &str, x: &Ssa, axes: &[usize]) -> Ssa {
-        let zero = self.splat(Number::ZERO, &Type::new(x.ty.dtype, &[]));
+        self.reduce_from(Number::ZERO, name, x, axes)
+    }
+
+    pub(super) fn reduce_from(&mut self, start: Number, name: &str, x: &Ssa, axes: &[usize]) -> Ssa {
+        let start = self.splat(start, &Type::new(x.ty.dtype, &[]));
         let kept = (0..x.ty.rank()).filter(|axis| !axes.contains(axis));
         let ty = Type { dtype: x.ty.dtype, shape: kept.map(|axis| x.ty.shape[axis]).collect() };
         let region = self.combiner(name, ty.dtype);
-        let (operands, properties) = ([x, &zero], format!("dimensions = {}", array(axes)));
+        let (operands, properties) = ([x, &start], format!("dimensions = {}", array(axes)));
         let operation = Operation::new("reduce", &operands, &properties, &ty);
         let [usual, _] = operation
-            .forms(&format!("({x} init: {zero}) applies stablehlo.{name} across dimensions = {axes:?}"));
+            .forms(&format!("({x} init: {start}) applies stablehlo.{name} across dimensions = {axes:?}"));
         self.one([usual, operation.generic(&format!(" ({region})"))], ty)
     }
 

@@ -146,6 +146,12 @@ impl Lowering<'_> {
                     ..all[0].clone()
                 }
             }
+            Op::Smallest(operand) => {
+                let x = self.get(*operand).ssa;
+                let sizes = self.block.nonzero_sizes(&x);
+                let axes = Dims::from_iter(0..x.ty.rank());
+                Labelled::plain(self.block.reduce_from(Number::Real(f64::INFINITY), "minimum", &sizes, &axes))
+            }
             Op::Largest(operand) => {
                 let x = self.get(*operand).ssa;
                 let sizes = self.block.finite_sizes(&x);

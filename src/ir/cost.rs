@@ -118,9 +118,19 @@ impl Program {
             Op::Embed(_, labels) if (0..labels.len()).all(|axis| !labels[..axis].contains(&labels[axis])) => {
                 0.0
             }
-            _ if self.is_output(value) => 0.0,
+            _ if self.is_result(value) => 0.0,
             _ => ty.bytes(),
         }
+    }
+
+    /// True for an output, and for the `f32` in which an output of half precision is summed.
+    pub(crate) fn is_result(&self, value: Value) -> bool {
+        let rounds_it = |Node { op, ty }: &Node| {
+            *op == Op::Convert(value)
+                && ty.dtype != ty.dtype.working()
+                && self.ty(value).dtype == ty.dtype.working()
+        };
+        self.outputs.iter().any(|(_, output)| *output == value || rounds_it(self.node(*output)))
     }
 
     pub(crate) fn peak_bytes(&self) -> f64 {

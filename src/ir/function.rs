@@ -10,6 +10,8 @@ pub(crate) enum Function {
     Power,
     /// Of real numbers.
     Maximum,
+    /// Of real numbers.
+    Minimum,
     Sqrt,
     Exp,
     Log,
@@ -29,9 +31,12 @@ pub(crate) enum Function {
 }
 
 impl Function {
-    pub const ALL: [Self; 16] = {
+    pub const ALL: [Self; 17] = {
         use Function::*;
-        [Divide, Power, Maximum, Sqrt, Exp, Log, Sin, Cos, Tan, Sinh, Cosh, Tanh, Sech, Abs, Sign, Imag]
+        [
+            Divide, Power, Maximum, Minimum, Sqrt, Exp, Log, Sin, Cos, Tan, Sinh, Cosh, Tanh, Sech, Abs,
+            Sign, Imag,
+        ]
     };
 
     pub fn name(self) -> String {
@@ -39,7 +44,7 @@ impl Function {
     }
 
     pub fn arity(self) -> usize {
-        if matches!(self, Self::Divide | Self::Power | Self::Maximum) { 2 } else { 1 }
+        if matches!(self, Self::Divide | Self::Power | Self::Maximum | Self::Minimum) { 2 } else { 1 }
     }
 
     /// The type of the result, for operands of type `dtype`.
@@ -69,6 +74,7 @@ impl Function {
             Self::Divide => x / y,
             Self::Power => x.powf(y),
             Self::Maximum => x.max(y),
+            Self::Minimum => x.min(y),
             Self::Sqrt => x.sqrt(),
             Self::Exp => x.exp(),
             Self::Log => x.ln(),
@@ -102,7 +108,9 @@ impl Function {
             Self::Tanh => complex::tanh(z),
             Self::Sech => complex::sech(z),
             Self::Sign => complex::sign(z),
-            Self::Maximum | Self::Abs | Self::Imag => unreachable!("{self:?} has a real result"),
+            Self::Maximum | Self::Minimum | Self::Abs | Self::Imag => {
+                unreachable!("{self:?} has a real result")
+            }
         }
     }
 }

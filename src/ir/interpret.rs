@@ -100,6 +100,10 @@ impl Interpreter<'_> {
                 let size = |x: &Number| node.ty.dtype.working().limits().finite_size(x.complex());
                 vec![Number::Real(self.get(*operand).iter().map(size).fold(0.0, f64::max))]
             }
+            Op::Smallest(operand) => {
+                let sizes = self.get(*operand).iter().map(|x| x.complex().norm()).filter(|size| *size > 0.0);
+                vec![Number::Real(sizes.fold(f64::INFINITY, f64::min))]
+            }
             Op::Repeat(repeat) => {
                 let values =
                     |values: &[Value]| Vec::from_iter(values.iter().map(|value| self.get(*value).to_vec()));

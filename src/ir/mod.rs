@@ -28,6 +28,7 @@ pub(crate) use blocks::{Blocks, Patch, Table};
 pub(crate) use builder::Builder;
 pub use cost::{Cost, Step};
 pub(crate) use decomposed::{Decomposed, Piece, Truncated};
+pub(crate) use exponent::Exponents;
 pub(crate) use function::Function;
 pub(crate) use linalg::{Linalg, Shapes, run as run_routine, scalar};
 pub(crate) use location::{Location, Source};
@@ -68,6 +69,8 @@ pub(crate) struct Origin {
     pub operands: Vec<Role>,
     /// If the program ends at a truncation, whose values are its last result.
     pub cut: Option<Arc<Cut>>,
+    /// If it splits exponents.
+    pub exponents: Option<Exponents>,
 }
 
 #[derive(Debug)]

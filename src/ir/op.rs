@@ -45,8 +45,10 @@ pub(crate) enum Op {
     /// Along this axis.
     Concatenate(Vec<Value>, usize),
     /// The largest absolute value, of the real type; 0 if there are no elements. It serves as a unit, so an
-    /// infinite one counts as 1.
+    /// infinite one counts as 1, and NaN not at all.
     Largest(Value),
+    /// The smallest absolute value that is not 0, of the real type; infinite if there is none.
+    Smallest(Value),
     /// A loop. It has no value of its own; `Result` reads what it carries.
     Repeat(Repeat),
     /// A matrix routine. Its operands and results have any floating-point type of 32 bits or more.
@@ -118,7 +120,7 @@ pub(crate) struct Repeat {
     pub count: usize,
     pub body: Shared<Program>,
     pub operands: Vec<Value>,
-    /// It carries pairs of a mantissa and an exponent.
+    /// It carries each value as a mantissa, an exponent and their bounds.
     pub splits_exponents: bool,
 }
 
@@ -260,6 +262,7 @@ impl Op {
             | Self::Embed(value, _)
             | Self::Reshape(value)
             | Self::Largest(value)
+            | Self::Smallest(value)
             | Self::Result(value, _) => vec![value],
             Self::Add(terms) => terms
                 .iter_mut()

@@ -60,6 +60,7 @@ impl Program {
             Op::Insert([whole, part], window) => format!("insert {part} into {whole} {window}"),
             Op::Concatenate(parts, axis) => format!("concatenate {} along {axis}", join(parts, ", ")),
             Op::Largest(operand) => format!("largest {operand}"),
+            Op::Smallest(operand) => format!("smallest {operand}"),
             Op::Repeat(repeat) => {
                 format!("repeat {} times with {}", repeat.count, join(&repeat.operands, ", "))
             }

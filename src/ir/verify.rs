@@ -32,7 +32,7 @@ impl Program {
                 true
             }
             (Op::Map(function, _), dtype) => function.result(dtype) == ty.dtype,
-            (Op::Largest(_), dtype) => dtype.real() == ty.dtype,
+            (Op::Largest(_) | Op::Smallest(_), dtype) => dtype.real() == ty.dtype,
             (_, dtype) => dtype == ty.dtype,
         };
         require(operands.iter().all(fits), "operands have the result's element type")?;
@@ -107,8 +107,8 @@ impl Program {
                     "parts fill the result",
                 )
             }
-            Op::Largest(_) => {
-                require(ty.rank() == 0 && ty.dtype.kind() == Kind::Real, "largest is a real scalar")
+            Op::Largest(_) | Op::Smallest(_) => {
+                require(ty.rank() == 0 && ty.dtype.kind() == Kind::Real, "an extreme is a real scalar")
             }
             Op::Marked(..) => {
                 require(operands.first().is_some_and(|x| self.ty(*x) == ty), "a mark keeps the type")

@@ -132,7 +132,12 @@ impl Ranks {
                 sources.iter().map(|k| exchanged(world, *how, &operands[*k])).collect()
             }
         })?;
-        results.iter().enumerate().map(|(k, x)| Ok(x.to(device)?.in_role(&program.origin.role(k)))).collect()
+        let finished = |(k, x): (usize, &Tensor)| Ok(x.to(device)?.in_role(&program.origin.role(k)));
+        let results = results.iter().enumerate().map(finished).collect::<Result<_>>()?;
+        match &program.origin.exponents {
+            Some(exponents) => exponents.vouch_for(results, |probe| self.run(probe, engine, &operands)),
+            None => Ok(results),
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use super::arguments::{check_count, check_operands};
 use super::on_device::OnDevice;
 use super::{Engine, xla};
 use crate::cpu::{Buffer, Direct, Memory, Plan};
-use crate::ir::{Node, Op, Program};
+use crate::ir::{Exponents, Node, Op, Program};
 use crate::role::Role;
 use crate::tensor::{AsOperand, Operand, Tensor};
 use crate::types::{Type, c128};
@@ -22,6 +22,8 @@ pub struct Executable {
     /// Of the operands, and of the results.
     roles: [Vec<Role>; 2],
     multiply_adds: f64,
+    /// If the program splits exponents, with the engine for a second run.
+    exponents: Option<(Exponents, Engine)>,
     pub(crate) memory: Memory,
     code: Code,
 }
@@ -57,6 +59,7 @@ impl Program {
             results: self.results().map(|(_, ty)| ty.clone()).collect(),
             roles: [self.origin.operands.clone(), self.origin.roles.clone()],
             multiply_adds,
+            exponents: self.origin.exponents.clone().map(|exponents| (exponents, engine)),
             memory,
             code,
         })
@@ -106,9 +109,37 @@ impl Executable {
         &self,
         operands: &[Operand],
         donated: &mut [&mut [u8]],
-        mut take: impl FnMut(Tensor),
+        take: impl FnMut(Tensor),
     ) -> Result<()> {
         check_count(self.operands.len(), operands)?;
+        if let Some((exponents, engine)) = &self.exponents {
+            return self
+                .call_with_exponents(operands, exponents, *engine)
+                .map(|all| all.into_iter().for_each(take));
+        }
+        self.execute(operands, donated, take)
+    }
+
+    #[inline(never)]
+    fn call_with_exponents(
+        &self,
+        operands: &[Operand],
+        exponents: &Exponents,
+        engine: Engine,
+    ) -> Result<Vec<Tensor>> {
+        let mut results = Vec::new();
+        self.execute(operands, &mut [], |result| results.push(result))?;
+        exponents.vouch_for(results, |probe| probe.load_with(engine, self.memory.clone())?.run(operands))
+    }
+
+    /// As [`Executable::call`], without a look at exponents.
+    #[inline]
+    fn execute(
+        &self,
+        operands: &[Operand],
+        donated: &mut [&mut [u8]],
+        mut take: impl FnMut(Tensor),
+    ) -> Result<()> {
         let mut roles = self.roles[1].iter();
         let mut take = |result: Tensor| take(result.in_role(roles.next().unwrap_or(&Role::Dense)));
         if let Code::Device(code) = &self.code {

@@ -3,6 +3,7 @@
 mod arguments;
 mod disk;
 mod executable;
+mod exponents;
 mod on_device;
 mod xla;
 

@@ -178,7 +178,11 @@ impl Rewrite {
                     || are_known && dtype.is_in_range(term.coefficient * only.coefficient)
             }
             _ => {
+                // A difference that the program takes first may cancel, as in `x + (a - b)`.
+                let subtracts = inner.iter().any(|term| term.coefficient.complex().re < 0.0);
+                let is_product = |term: &Term| self.product_in(&term.factor).is_some();
                 inner.len() < MOST_TERMS
+                    && (!subtracts || dtype.kind() == Kind::Integer || inner.iter().any(is_product))
                     && term.scale.is_none()
                     && (term.coefficient.is(1) || term.coefficient.is(-1))
             }

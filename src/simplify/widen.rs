@@ -33,12 +33,18 @@ impl Program {
             let is_wide = |old: &Value| builder.ty(values[old.0]).dtype != self.ty(*old).dtype;
             let widens = match &node.op {
                 Op::Add(terms) if terms.len() > 1 || !terms[0].is_unscaled() => true,
-                Op::Constant(_) | Op::Contract(_) | Op::Trace(_) | Op::Map(..) | Op::Largest(_) => true,
+                Op::Constant(_)
+                | Op::Contract(_)
+                | Op::Trace(_)
+                | Op::Map(..)
+                | Op::Largest(_)
+                | Op::Smallest(_) => true,
+                // Converted after it, a broadcast would be written out.
+                Op::Embed(..) => true,
                 Op::Convert(_) => self.rounds_to(value) != node.ty.dtype,
                 Op::Input(_) | Op::Repeat(_) | Op::Result(..) | Op::Linalg(_) | Op::Blocks(_) => false,
                 // These only move elements.
                 Op::Add(_)
-                | Op::Embed(..)
                 | Op::Reshape(_)
                 | Op::Slice(..)
                 | Op::Insert(..)
@@ -60,7 +66,10 @@ impl Program {
             });
             let dtype = if widens { node.ty.dtype.working() } else { node.ty.dtype };
             values.push(match op {
-                Op::Convert(operand) => builder.convert(operand, dtype),
+                // One to the same type is there to mark a copy.
+                Op::Convert(operand) if self.ty(node.op.operands()[0]).dtype != node.ty.dtype => {
+                    builder.convert(operand, dtype)
+                }
                 op => builder.push(op, Type::new(dtype, &node.ty.shape)),
             });
         }

@@ -77,12 +77,7 @@ impl Program {
             }
             let own = builder.push(Op::Result(source, k), ty.clone());
             match builder.node(source).op.clone() {
-                Op::Repeat(repeat) if repeat.splits_exponents => {
-                    let first = repeat.split().1;
-                    let pair = [k & !1, k | 1]
-                        .map(|k| builder.push(Op::Result(source, k), builder.ty(first[k]).clone()));
-                    builder.split_sum_across(pair)[k % 2]
-                }
+                Op::Repeat(repeat) if repeat.splits_exponents => builder.split_sum_across(source, k),
                 Op::Repeat(_) => builder.marked(Mark::Across(Exchange::Sum), vec![own]),
                 _ if has_loop => agreed(builder, own),
                 _ => own,

@@ -100,7 +100,17 @@ pub fn slices_add_up_in_more_than_half_precision() {
 }
 
 #[test]
-pub fn many_slices_add_up_in_double_precision() {
+fn a_result_in_half_precision_may_be_larger_than_the_limit() {
+    let limited = options(|o| o.memory_limit = Some(4 << 10));
+    let slices = |dtype: &str| {
+        let operands = format!("A={dtype}[256,1021] B={dtype}[1021,256]");
+        crate::support::typed("C[i,j] := abs(A[i,k])*abs(B[k,j])", &operands, &limited).unwrap().cost().slices
+    };
+    assert!(slices("f16") <= 4.0 * slices("f32"), "{}", slices("f16"));
+}
+
+#[test]
+fn many_slices_add_up_in_double_precision() {
     for engine in engines() {
         let sum = sliced("s = sum(i; abs(x[i]))", &tenths(DType::F32, &[10_007]), 10 << 10, 1e4, engine);
         assert_all_near(&sum, 1000.7, 2e-7);
@@ -108,7 +118,7 @@ pub fn many_slices_add_up_in_double_precision() {
 }
 
 #[test]
-pub fn a_sliced_gradient_adds_up_in_more_than_half_precision() {
+fn a_sliced_gradient_adds_up_in_more_than_half_precision() {
     let (x, a) = (filled(DType::F16, &[4099], 1.0), filled(DType::F16, &[2], 1.0));
     let operands: [(_, &dyn AsOperand); 2] = [("x", &x), ("a", &a)];
     let options = options(|o| (o.grad, o.memory_limit) = (Some(vec!["a".into()]), Some(2 << 10)));
@@ -135,7 +145,7 @@ pub fn a_chain_of_terms_in_half_precision_is_rounded_once() {
 }
 
 #[test]
-pub fn the_norm_of_a_long_vector_in_half_precision() {
+fn the_norm_of_a_long_vector_in_half_precision() {
     let x = filled(DType::F16, &[90_000], 1.0);
     for engine in engines() {
         assert_eq!(values(&engine.scope(|| x.norm()).unwrap()), [300.0.into()], "{engine:?}");

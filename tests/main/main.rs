@@ -7,6 +7,7 @@ mod devices;
 mod diagonal;
 mod einsum;
 mod errors;
+mod exponents;
 mod factorization_derivatives;
 mod factorization_notation;
 mod factorizations;

@@ -43,6 +43,7 @@ pub fn a_scalar_stays_on_its_side_of_a_product() {
                 let operands =
                     [Uniform("A", &[1, 2], 1.0 / c), Uniform("B", &[2, 8], 1.0 / c), Uniform("c", &[], c)];
                 gives(&before, dtype, &operands, &plain, 2.0 / c);
+                gives(&format!("C[i,j] := A[i,k]*({scalar}*B[k,j])"), dtype, &operands, &plain, 2.0 / c);
             }
         }
     }
@@ -58,6 +59,38 @@ pub fn scalars_of_different_statements_are_not_multiplied_out_of_range() {
             gives(&source, dtype, &operands, &Options::default(), c);
         }
     }
+}
+
+#[test]
+fn literals_that_the_type_cannot_hold_still_count() {
+    for (dtype, c) in LARGE {
+        for c in [c, 1.0 / c] {
+            let operands = [Uniform("x", &[3], 1.0 / c)];
+            gives(&format!("y[i] := {c:e}*x[i]*{c:e}"), dtype, &operands, &Options::default(), c);
+        }
+    }
+    let check = |source, dtype, x, expected| {
+        gives(source, dtype, &[Uniform("x", &[3], x)], &Options::default(), expected);
+    };
+    check("y[i] := 1e-70*x[i]", DType::F32, 1e35, 1e-35);
+    check("y[i] := x[i]/1e50", DType::F32, 1e35, 1e-15);
+    check("s = 1e60*x[i]*x[i]", DType::F32, 1e-15, 3e30);
+    check("y[i] := x[i]/100000", DType::F16, 1e4, 0.1);
+    check("y[i] := 1e-8*x[i]", DType::F16, 1e4, 1e-4);
+}
+
+#[test]
+fn a_scalar_stays_with_its_symmetric_tensor() {
+    let ty = "f32[U1(0=>2,1=>1); U1(0=>2,1=>1)]".parse().unwrap();
+    let tensorhlo::OperandType::Symmetric(dtype, structure) = ty else { panic!("{ty}") };
+    let one = structure.random(dtype, 1).unwrap();
+    let large = (&one * 1e25).unwrap();
+    crate::support::on_every_engine(|| {
+        let found = tensorhlo::tensor!([i; j] := (1e-30 * large[i; k]) * large[k; j])?;
+        let expected = tensorhlo::tensor!([i; j] := 1e20 * one[i; k] * one[k; j])?;
+        assert_close(&values(&found.to_dense()?), &values(&expected.to_dense()?), 1e-5);
+        Ok(())
+    });
 }
 
 #[test]
@@ -90,14 +123,36 @@ pub fn a_common_factor_takes_nothing_out_of_range() {
 }
 
 #[test]
-pub fn a_gradient_keeps_its_scalars_in_range() {
+fn a_difference_in_brackets_is_taken_first() {
+    let operands = [Uniform("x", &[3], 1e-10), Uniform("a", &[3], 1e10), Uniform("b", &[3], 1e10)];
+    for source in ["y[i] := x[i] + (a[i] - b[i])", "d[i] := a[i] - b[i]; y[i] := abs(x[i]) + d[i]"] {
+        gives(source, DType::F64, &operands, &Options::default(), 1e-10);
+    }
+}
+
+#[test]
+fn slopes_at_tiny_arguments_do_not_take_them_for_zero() {
+    let by = |name: &str| options(|o| o.grad = Some(vec![name.into()]));
+    let operands = [Uniform("x", &[], 1e-200), Uniform("p", &[], 0.5)];
+    gives("y = x^p", DType::F64, &operands, &by("p"), 1e-100 * 1e-200f64.ln());
+    // The slope of cos(arg z + π/4) along the real axis is 0, and across it -1/(√2·|z|).
+    let z = Tensor::from_slice(&[], &[c128::from(1e-200)]).unwrap();
+    let program = program_with("y = real(sign((1 + im)*z))", &[("z", &z)], &by("z")).unwrap();
+    for engine in engines() {
+        let gradient = values(&execute(&program, &[("z", &z)], engine)[1]);
+        assert_close(&gradient, &[c128::new(0.0, -1e200 * 0.5f64.sqrt())], 1e-14);
+    }
+}
+
+#[test]
+fn a_gradient_keeps_its_scalars_in_range() {
     let operands = [Uniform("A", &[2, 8], 1e-20), Uniform("B", &[8, 50], 1e20), Uniform("x", &[50], 1e-20)];
     let source = "T[i,j] := A[i,k]*B[k,j]; U[i,j] := 1e30*T[i,j]; s = sum(i; U[i,j]*x[j])";
     gives(source, DType::F32, &operands, &options(|o| o.grad = Some(vec!["A".into()])), 5e31);
 }
 
 #[test]
-pub fn half_precision_has_the_range_of_single_precision_within_a_statement() {
+fn half_precision_has_the_range_of_single_precision_within_a_statement() {
     let operands = [Uniform("x", &[64], 100.0)];
     for (source, expected) in [("s = 1e-4*x[i]*x[i]", 64.0), ("s = sqrt(x[i]*x[i])", 800.0)] {
         gives(source, DType::F16, &operands, &Options::default(), expected);
@@ -112,7 +167,7 @@ pub fn half_precision_has_the_range_of_single_precision_within_a_statement() {
 }
 
 #[test]
-pub fn a_sign_keeps_infinities_and_the_side_of_a_branch_cut() {
+fn a_sign_keeps_infinities_and_the_side_of_a_branch_cut() {
     let z = Tensor::from_slice(&[2], &[c128::new(4.0, 0.0), c128::new(f64::INFINITY, 1.0)]).unwrap();
     for engine in engines() {
         let roots = values(&crate::support::run("y[i] := sqrt(-z[i])", &[("z", &z)], engine));

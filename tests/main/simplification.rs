@@ -42,7 +42,7 @@ fn permutations_conjugations_and_scalars_fold_into_their_neighbours() {
     simplifies("P[i,j] := conj(A[j,i]); Q[i,j] := P[i,k]*B[k,j]; R[i,j] := Q[j,i]", "contract");
     simplifies("P[i,j] := 2*A[j,i]; Q[i,j] := -conj(P[i,j]); R[i,j] := 3*Q[j,i] + B[i,j]", "add");
     simplifies("P[i,j] := A[j,i]; R[i,j] := conj(conj(P[j,i]))", "");
-    simplifies("R[i,j] := A[i,j]; R[i,j] += B[j,i]; R[i,j] -= C[i,j]; R[i,j] += A[i,j]", "add");
+    simplifies("R[i,j] := A[i,j]; R[i,j] += B[j,i]; R[i,j] += A[i,j]; R[i,j] -= C[i,j]", "add");
 }
 
 #[test]

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use assert_cmd::Command;
-use tensorhlo::{Engine, Module, Notation, NumpyFile, OperandType, Options, Target, Tensor, write_npz};
+use tensorhlo::{
+    DType, Engine, Module, Notation, NumpyFile, OperandType, Options, Target, Tensor, write_npz,
+};
 
 use crate::support::*;
 
@@ -47,6 +49,10 @@ fn cases() -> Vec<Case> {
         ("C[n,i] := A[n,i,k]*B[n,k]", "A=i64[2,3,4] B=i32[2,4]", &plain),
         ("y[i] := exp(x[i])/sqrt(abs(x[i])) + log(x[i]^2)*sin(x[i]) + tanh(x[i])", "x=f64[4]", &grad),
         ("y[i,j] := exp(z[i,j])/outersum(abs(z[i,i]) + real(z[j,j])^2)", "z=c64[2,2]", &plain),
+        ("y[i] := sinh(x[i])/3 + cosh(x[i])*tan(x[i]) + (-abs(x[i]))^(p/p + 2)", "x=f64[4] p=f64[]", &plain),
+        ("y[i] := sqrt(z[i]) + log(z[i])*tanh(z[i]) + sign(z[i])*sin(z[i])^1.5", "z=c128[4]", &plain),
+        ("y[i] := A[i,k]*x[k]", "A=f32[2,9000] x=f32[9000]", &plain),
+        ("C[i,j] := 3*A[i,k]*A[j,k]", "A=f16[2,3]", &plain),
         (CLIQUE, "M=f64[6,6]", &options(|o| o.memory_limit = Some(1000))),
         (CLIQUE, "M=f64[6,6]", &options(|o| (o.memory_limit, o.split_exponent) = (Some(1000), true))),
         ("B[c,a;b] := A[a,b;d]*R[d;c]", &spins, &plain),
@@ -89,9 +95,13 @@ fn gives_our_values(tool: &str, print: impl Fn(&Module) -> Vec<u8>) {
         let mut file = NumpyFile::open_npz(path(k, ".out.npz")).unwrap();
         for (i, expected) in results.iter().enumerate() {
             let found = file.read(&format!("arr_{i}")).unwrap();
-            let is_single = matches!(found.dtype(), tensorhlo::DType::F32 | tensorhlo::DType::C64);
+            let tolerance = match found.dtype() {
+                DType::F16 => 1e-3,
+                DType::F32 | DType::C64 => 1e-5,
+                _ => 1e-12,
+            };
             assert_eq!(found.ty(), expected.ty());
-            assert_close(&values(&found), &values(expected), if is_single { 1e-5 } else { 1e-12 });
+            assert_close(&values(&found), &values(expected), tolerance);
         }
     }
 }

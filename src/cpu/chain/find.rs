@@ -163,7 +163,7 @@ impl<'a> Finder<'a> {
         let link = Link { call, reads, write: *write, labels: &self.labels[step] };
         let is_fixed = call.shift.is_none()
             && call.table.is_none()
-            && call.operation != Operation::Largest
+            && !matches!(call.operation, Operation::Largest | Operation::Smallest)
             && call.terms() > 0;
         (is_fixed && self.is_whole(&link, OUT, *write)).then_some(link)
     }

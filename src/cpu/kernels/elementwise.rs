@@ -4,7 +4,7 @@ use super::threads::{Shared, Team};
 use super::tiles::{self, Tiles};
 use crate::cpu::call::{Axis, Call, LHS, OUT, Operation, RHS};
 use crate::ir::Function;
-use crate::types::{DType, Element, Number, with_element};
+use crate::types::{DType, Element, Number, c128, with_element};
 
 /// The innermost loop is cut into pieces of this length, for threads to share.
 const PIECE: usize = 4096;
@@ -32,9 +32,9 @@ impl Elementwise {
         // SAFETY: passed on from the caller.
         unsafe {
             match call.operation {
-                Operation::Largest => {
-                    let largest = with_element!(self.from, F => self.largest::<F>(call, buffers));
-                    with_element!(to, T => *write.cast::<T>().add(call.offsets[OUT]) = T::from_number(largest));
+                Operation::Largest | Operation::Smallest => {
+                    let size = Number::Real(with_element!(self.from, F => self.extreme::<F>(call, buffers)));
+                    with_element!(to, T => *write.cast::<T>().add(call.offsets[OUT]) = T::from_number(size));
                 }
                 // Division is the one function that is cheap enough to notice a `match` on each element.
                 Operation::Map(Function::Divide) if self.from == to => {
@@ -85,22 +85,44 @@ impl Elementwise {
         });
     }
 
-    unsafe fn largest<F: Element>(&self, call: &Call, buffers: Buffers) -> Number {
-        let mut largest = 0f64;
+    /// The result of [`Operation::Largest`] or [`Operation::Smallest`]. Most elements are ruled out without a square root.
+    unsafe fn extreme<F: Element>(&self, call: &Call, buffers: Buffers) -> f64 {
+        let larger = |largest: f64, z: c128| {
+            if z.l1_norm() > largest { largest.max(F::DTYPE.limits().finite_size(z)) } else { largest }
+        };
+        let smaller = |smallest: f64, z: c128| {
+            let is_candidate = z.l1_norm() < 2.0 * smallest && z != c128::ZERO;
+            if is_candidate {
+                smallest.min(if z.im == 0.0 { z.re.abs() } else { z.norm() })
+            } else {
+                smallest
+            }
+        };
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match call.operation {
+                Operation::Largest => self.fold::<F>(call, buffers, 0.0, larger),
+                _ => self.fold::<F>(call, buffers, f64::INFINITY, smaller),
+            }
+        }
+    }
+
+    unsafe fn fold<F: Element>(
+        &self,
+        call: &Call,
+        buffers: Buffers,
+        mut state: f64,
+        step: impl Fn(f64, c128) -> f64,
+    ) -> f64 {
         self.rows.all().for_each(|(at, row)| {
             for i in 0..row.extent {
                 // SAFETY: `i` is an index of the loops.
-                let z = unsafe {
+                let x = unsafe {
                     *buffers[LHS].cast::<F>().add(call.offsets[LHS] + at[LHS] + i * row.strides[LHS])
-                }
-                .to_number()
-                .complex();
-                // Most elements are ruled out without a square root.
-                if z.l1_norm() > largest {
-                    largest = largest.max(F::DTYPE.limits().finite_size(z));
-                }
+                };
+                state = step(state, x.to_number().complex());
             }
         });
-        Number::Real(largest)
+        state
     }
 }

@@ -136,7 +136,7 @@ impl Kernel {
                 call.terms(),
                 context,
             )))),
-            Operation::Convert | Operation::Map(_) | Operation::Largest => {
+            Operation::Convert | Operation::Map(_) | Operation::Largest | Operation::Smallest => {
                 Work::Elementwise(Elementwise::new(&call.axes, reads[0].0, context.threads))
             }
             Operation::Permute | Operation::Contract => {

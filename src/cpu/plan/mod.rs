@@ -200,6 +200,9 @@ impl Planner<'_> {
             Op::Input(_) | Op::Result(..) => return,
             Op::Constant(number) => self.constant(*number, ty),
             Op::Largest(operand) if self.program.ty(*operand).is_empty() => self.constant(Number::ZERO, ty),
+            Op::Smallest(operand) if self.program.ty(*operand).is_empty() => {
+                self.constant(Number::Real(f64::INFINITY), ty)
+            }
             _ if self.program.extents(node).contains(&0) => self.constant(Number::ZERO, ty),
             Op::Add(_) | Op::Contract(_) | Op::Trace(_) => return self.sum_of_products(value, node),
             Op::Blocks(blocks) => return self.blocks(value, blocks),
@@ -209,12 +212,8 @@ impl Planner<'_> {
             Op::Map(function, operands) => {
                 self.elementwise(Operation::Map(*function), operands, ty.dtype.working(), value)
             }
-            Op::Largest(operand) => {
-                let (out, shape) = (self.room(value, Layout::row_major(0)), &self.program.ty(*operand).shape);
-                let everywhere = View { strides: Dims::from_elem(0, shape.len()), ..out.clone() };
-                self.emit(Operation::Largest, shape, &everywhere, &[self.views[operand].clone()]);
-                out
-            }
+            Op::Largest(operand) => self.extreme(Operation::Largest, *operand, value),
+            Op::Smallest(operand) => self.extreme(Operation::Smallest, *operand, value),
             Op::Marked(_, operands) => self.views[&operands[0]].clone(),
             Op::Embed(operand, labels) => self.embed(value, *operand, labels),
             Op::Reshape(operand) => {
@@ -277,6 +276,13 @@ impl Planner<'_> {
             self.slot(dtype, shape, &layout, Source::Computed)
         };
         self.emit(operation, shape, &out, &views);
+        out
+    }
+
+    fn extreme(&mut self, operation: Operation, operand: Value, value: Value) -> View {
+        let (out, shape) = (self.room(value, Layout::row_major(0)), &self.program.ty(operand).shape);
+        let everywhere = View { strides: Dims::from_elem(0, shape.len()), ..out.clone() };
+        self.emit(operation, shape, &everywhere, &[self.views[&operand].clone()]);
         out
     }
 

@@ -55,7 +55,11 @@ impl<'a> Symmetric<'_, '_, 'a> {
                 || matches!(factor.kind, ExprKind::Tensor(..))
                     && self.dense.scope.symmetry_of(factor) == Some(self.symmetry)
             {
-                parts.push(self.part(factor, conj)?);
+                let mut part = self.part(factor, conj)?;
+                if !factor.open.is_empty() && part.scalars.has_telling_scalars() {
+                    part = self.on_flat(part, span, |dense, x| dense.with_scalars_applied(x))?;
+                }
+                parts.push(part);
                 names.push(name(factor));
             } else {
                 let divisor = if let ExprKind::Call(ast::Function::Inv, divisor) = &factor.kind {

@@ -72,3 +72,24 @@ fn many_calls_may_be_made_before_any_is_read() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn members_add_their_slices_in_more_than_half_precision() {
+    let x = filled(DType::F16, &[10_007], 1.0);
+    let limited = options(|o| o.memory_limit = Some(10 << 10));
+    let program = program_with("s = sum(i; sqrt(x[i]))", &[("x", &x)], &limited).unwrap();
+    let sum = execute(&program, &[("x", &x)], Engine::Device(groups()[0])).remove(0);
+    assert_eq!(values(&sum), [10008.0.into()]);
+}
+
+#[test]
+fn a_loss_on_any_member_is_an_error() {
+    // Only the last element counts, and it is too small beside the others.
+    let a = Tensor::from_fn(&[64], |at| if at[0] == 63 { 1e-300 } else { 1e300 }).unwrap();
+    let b = Tensor::from_fn(&[64], |at| f64::from(at[0] == 63)).unwrap();
+    let limited = options(|o| (o.memory_limit, o.split_exponent) = (Some(200), true));
+    let program = program_with("s = abs(a[i])*b[i]", &[("a", &a), ("b", &b)], &limited).unwrap();
+    assert!(program.cost().slices > 1.0);
+    let message = fault(program.load(Engine::Device(groups()[0])).unwrap().run(&[a, b]));
+    assert!(message.contains("one exponent for each tensor cannot serve"), "{message}");
+}

@@ -45,6 +45,14 @@ macro_rules! borrowed {
 }
 
 borrowed! {
+    functions: values_and_slopes_agree_with_mpmath narrow_types_agree_with_double_precision
+        branch_cuts_infinities_and_nan powers_with_an_operand_as_exponent the_curvature_of_tanh_vanishes_far_out
+        the_hyperbolic_sine_of_an_imaginary_angle_is_its_sine the_norm_of_an_infinite_vector_is_infinite;
+    range: a_scalar_stays_on_its_side_of_a_product scalars_of_different_statements_are_not_multiplied_out_of_range
+        divisors_stay_apart a_common_factor_takes_nothing_out_of_range;
+    long_sums: a_long_dot_product_on_the_portable_target long_sums_of_every_form_on_the_portable_target
+        slices_add_up_in_more_than_half_precision a_chain_of_terms_in_half_precision_is_rounded_once;
+    exponents: small_elements_that_meet_large_ones_count a_loss_that_decides_the_result_is_an_error;
     notation: scalars functions_agree_with_the_standard_library division_is_division for_chemists
         water_from_its_orbital_energies;
     tensors: arithmetic slices_and_concatenation networks_known_at_run_time;
