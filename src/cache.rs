@@ -9,7 +9,7 @@ use lru::LruCache;
 /// An XLA executable holds three memory mappings, of which a process may have some 65,000.
 pub(crate) const MOST_ENTRIES: usize = 1024;
 /// Of the tables in one cache.
-const MOST_BYTES: usize = 128 << 20;
+pub(crate) const MOST_BYTES: usize = 128 << 20;
 
 pub(crate) struct Cache<T, K = Vec<usize>> {
     entries: LazyLock<Mutex<Entries<T, K>>>,

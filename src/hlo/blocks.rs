@@ -9,6 +9,8 @@ use crate::types::{DType, Number, Type, c128};
 
 /// About what making the tables takes, for each element of the operands and the result.
 pub(super) const BYTES_PER_ELEMENT: f64 = 20.0;
+/// About what an entry of the finished tables takes: an index, and its share of the weights and the padding.
+pub(super) const KEPT_BYTES_PER_ENTRY: f64 = 12.0;
 const MOST_CLASSES: usize = 4;
 /// A class of its own must save gathering about this many elements.
 const PER_CLASS: f64 = 16384.0;

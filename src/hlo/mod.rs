@@ -48,18 +48,25 @@ impl Program {
         }))
     }
 
-    /// The tables of a block operation have an entry for each element.
+    /// For each block operation, about how many entries its tables have on the portable target. A product has one for
+    /// each element that it reads or writes, and a transform one for each term.
+    fn table_entries(&self) -> impl Iterator<Item = f64> {
+        self.nodes.iter().filter_map(|node| {
+            let Op::Blocks(blocks) = &node.op else { return None };
+            let operands = node.op.operands();
+            let elements: usize = operands.iter().map(|operand| self.ty(*operand).len()).sum();
+            let reads = if operands.len() == 1 { blocks.table.terms } else { elements as f64 };
+            Some(reads + node.ty.len() as f64)
+        })
+    }
+
+    /// About the memory that those tables take on a device, for as long as the program is loaded.
+    pub(crate) fn device_table_bytes(&self) -> f64 {
+        self.table_entries().sum::<f64>() * blocks::KEPT_BYTES_PER_ENTRY
+    }
+
     fn check_tables(&self) -> Result<()> {
-        let elements = self.nodes.iter().filter(|node| matches!(node.op, Op::Blocks(_))).map(|node| {
-            node.op
-                .operands()
-                .iter()
-                .map(|operand| self.ty(*operand))
-                .chain([&node.ty])
-                .map(|ty| ty.len() as f64)
-                .sum()
-        });
-        match elements.fold(0.0, f64::max) * blocks::BYTES_PER_ELEMENT {
+        match self.table_entries().fold(0.0, f64::max) * blocks::BYTES_PER_ELEMENT {
             needed if needed <= crate::cpu::physical_memory() => Ok(()),
             needed => Err(Error::Memory(format!(
                 "the tables of these symmetric tensors need {} to make",

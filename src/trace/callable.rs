@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use smallvec::SmallVec;
 
 use super::Trace;
-use crate::cache::{Cache, lock};
+use crate::cache::{self, Cache, lock};
 use crate::cpu::Memory;
 use crate::ir::{Op, Program};
 use crate::role::{OperandType, Role};
@@ -16,6 +16,21 @@ use crate::{Device, Result};
 
 /// For how many layouts of its operands a program stays loaded.
 const VARIANTS: usize = 8;
+
+/// The part of a device's memory that the tables of one cache's programs may take.
+const DEVICE_SHARE: f64 = 0.1;
+
+/// What a cache is charged for `program`, which is going to be loaded on `device`.
+pub(super) fn cached_bytes(program: &Program, device: Device) -> usize {
+    // Its kernels will hold about as much again as the program.
+    let on_host = 2 * program.table_bytes();
+    if device == Device::CPU {
+        return on_host;
+    }
+    // Tables that fill the device's share fill the cache.
+    let filled = program.device_table_bytes() / (DEVICE_SHARE * device.memory());
+    on_host + (filled * cache::MOST_BYTES as f64) as usize
+}
 
 /// All that a program depends on, as a list of words. For dense operands, making one allocates nothing.
 #[derive(Clone, PartialEq)]
@@ -114,8 +129,7 @@ impl Callable {
             return Ok(found);
         }
         let program = build(operands.iter().map(Operand::ty).collect())?;
-        // Its kernels will hold about as much again.
-        let bytes = 2 * program.table_bytes();
+        let bytes = cached_bytes(&program, Engine::of(operands).device());
         Ok(CACHE.put(key.words().into(), Self::new(program), bytes))
     }
 

@@ -4,11 +4,12 @@ use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use super::callable::cached_bytes;
 use super::{AsTree, Closure, Flat, InPlace, Key, Parts, Recording, Trace, Tree};
 use crate::cache::Cache;
 use crate::ir::Value;
 use crate::role::Role;
-use crate::{Device, Module, Program, Result, Target};
+use crate::{Device, Engine, Module, Program, Result, Target};
 
 /// A function of up to eight references to [`Tree`]s or slices of them, which returns a `Result` of a tree.
 ///
@@ -145,7 +146,7 @@ impl<F: Function<S>, S> Jit<F, S> {
         if closure.captures_traced() {
             return Ok(Arc::new((closure, lengths)));
         }
-        let bytes = closure.callable.program.table_bytes();
+        let bytes = cached_bytes(&closure.callable.program, Engine::of(&arguments.leaves).device());
         Ok(self.traces.put(key.words().into(), (closure, lengths), bytes))
     }
 }
