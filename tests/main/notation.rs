@@ -6,7 +6,7 @@ mod spelling;
 use tensorhlo::{AsOperand, DType, Engine, Options, Tensor, c128};
 
 use crate::pitfalls::{error, gives};
-use crate::support::{assert_close, check, real, run, typed, values, whole};
+use crate::support::{assert_close, check, filled, real, run, typed, values, whole};
 
 const AB: [f64; 4] = [4.0, 11.0, 8.0, 23.0];
 
@@ -153,10 +153,22 @@ fn powers_group_from_the_right() {
 
 #[test]
 pub fn division_is_division() {
-    let (x, tiny) = (real(&[2], &[49.0, 98.0]), real(&[2], &[1e-310, 3e-310]));
-    for engine in [Engine::Interpreter, Engine::Direct] {
-        let result = |source| values(&run(source, &[("x", &x), ("t", &tiny), ("n", &49)], engine));
-        assert_eq!([result("[i] := x[i]/49"), result("[i] := x[i]/n")], [[1.0.into(), 2.0.into()]; 2]);
+    // Multiplying by the reciprocal would be off: by a unit for 49 in double precision, and for 41 in single.
+    for (dtype, n) in [(DType::F64, 49), (DType::F32, 41)] {
+        let x = real(&[2], &[n.into(), (2 * n).into()]).cast(dtype).unwrap();
+        let divisors = filled(dtype, &[2], n.into());
+        check(&format!("[i] := x[i]/{n}"), &[("x", &x)], &[1.0, 2.0]);
+        check("[i] := x[i]/n", &[("x", &x), ("n", &n)], &[1.0, 2.0]);
+        check("[i] := x[i]/d[i]", &[("x", &x), ("d", &divisors)], &[1.0, 2.0]);
+    }
+}
+
+/// The reciprocal of a subnormal number is infinite. Only our own kernels promise to keep such numbers.
+#[test]
+fn subnormal_numbers_divide() {
+    let tiny = real(&[2], &[1e-310, 3e-310]);
+    for engine in [Engine::Interpreter, Engine::Direct, Engine::Pjrt(tensorhlo::Target::Cpu)] {
+        let result = |source| values(&run(source, &[("t", &tiny)], engine));
         assert_eq!(result("[i] := t[i]/t[i]"), [c128::ONE; 2]);
         assert_close(&result("[i] := t[i]/sum(k; t[k])"), &[0.25.into(), 0.75.into()], 1e-12);
     }

@@ -32,7 +32,7 @@ fn a_large_intermediate_fits_after_smaller_tensors_have_come_and_gone() -> Resul
     let (device, elements, _alone) = whole_device();
     let side = |part: f64| (part * elements).sqrt() as usize;
     for part in [0.025, 0.05, 0.1, 0.2, 0.4] {
-        ones(device, side(part), side(part))?;
+        drop(ones(device, side(part), side(part))?);
     }
     let operand = ones(device, side(0.21), side(0.21))?;
     let n = side(0.56);
