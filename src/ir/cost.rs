@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Apart, Node, Op, Program, Value};
 use crate::error::bytes;
 use crate::order;
-use crate::types::{Type, join, volume};
+use crate::types::{DType, Type, join, volume};
 
 /// The order and cost of a program. `Display` prints it as a table.
 #[derive(Clone, Debug)]
@@ -118,19 +118,30 @@ impl Program {
             Op::Embed(_, labels) if (0..labels.len()).all(|axis| !labels[..axis].contains(&labels[axis])) => {
                 0.0
             }
-            _ if self.is_result(value) => 0.0,
+            _ if self.is_beyond_limit(value) => 0.0,
             _ => ty.bytes(),
         }
     }
 
-    /// True for an output, and for the `f32` in which an output of half precision is summed.
-    pub(crate) fn is_result(&self, value: Value) -> bool {
-        let rounds_it = |Node { op, ty }: &Node| {
-            *op == Op::Convert(value)
-                && ty.dtype != ty.dtype.working()
-                && self.ty(value).dtype == ty.dtype.working()
+    /// True for an output, and for the `f32` form of a tensor in half precision that slicing cannot cut: an output,
+    /// which is summed in it, or an operand that is read in several ways.
+    pub(crate) fn is_beyond_limit(&self, value: Value) -> bool {
+        let is_half_form = |other: Value| {
+            matches!(self.ty(other).dtype, DType::F16 | DType::BF16) && self.ty(value).dtype == DType::F32
         };
-        self.outputs.iter().any(|(_, output)| *output == value || rounds_it(self.node(*output)))
+        let is_result = |output: Value| {
+            output == value || self.node(output).op == Op::Convert(value) && is_half_form(output)
+        };
+        let is_shared = || {
+            let reads = |node: &Node| node.op.operands().iter().filter(|operand| **operand == value).count();
+            let is_read_in_loop = |node: &Node| matches!(node.op, Op::Repeat(_)) && reads(node) > 0;
+            self.nodes.iter().map(reads).sum::<usize>() > 1 || self.nodes.iter().any(is_read_in_loop)
+        };
+        let is_operand = match self.node(value).op {
+            Op::Convert(source) => source.0 < self.inputs.len() && is_half_form(source) && is_shared(),
+            _ => false,
+        };
+        is_operand || self.outputs.iter().any(|(_, output)| is_result(*output))
     }
 
     pub(crate) fn peak_bytes(&self) -> f64 {

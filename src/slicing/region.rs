@@ -75,7 +75,7 @@ impl<'a> Region<'a> {
             can_cut[v.0]
                 && ty.rank() > 0
                 && ty.bytes() > scope.keep
-                && !program.is_result(v)
+                && !program.is_beyond_limit(v)
                 && users[v.0].iter().all(|user| can_cut[user.0])
         };
         let is_large: Vec<bool> = program.values().map(is_large).collect();

@@ -52,12 +52,12 @@ pub fn long_sums_of_every_form_on_the_portable_target() {
 
 #[test]
 fn a_large_matrix_product_stays_one_operation() {
-    for (dtype, result) in [("f32", "f32"), ("f16", "f32"), ("bf16", "f32")] {
+    for dtype in ["f32", "f16", "bf16"] {
         let operands = format!("0={dtype}[64,9000000] 1={dtype}[9000000,64]");
         let program = crate::support::typed("ik,kj->ij", &operands, &Default::default()).unwrap();
         let module = program.stablehlo(Target::Portable).unwrap().to_string();
         let product =
-            format!("(tensor<64x9000000x{dtype}>, tensor<9000000x64x{dtype}>) -> tensor<64x64x{result}>");
+            format!("(tensor<64x9000000x{dtype}>, tensor<9000000x64x{dtype}>) -> tensor<64x64xf32>");
         assert!(module.contains("dot_general %arg0, %arg1") && module.contains(&product), "{module}");
     }
 }
@@ -100,13 +100,16 @@ pub fn slices_add_up_in_more_than_half_precision() {
 }
 
 #[test]
-fn a_result_in_half_precision_may_be_larger_than_the_limit() {
+fn tensors_in_half_precision_may_be_larger_than_the_limit() {
     let limited = options(|o| o.memory_limit = Some(4 << 10));
     let slices = |dtype: &str| {
         let operands = format!("A={dtype}[256,1021] B={dtype}[1021,256]");
         crate::support::typed("C[i,j] := abs(A[i,k])*abs(B[k,j])", &operands, &limited).unwrap().cost().slices
     };
     assert!(slices("f16") <= 4.0 * slices("f32"), "{}", slices("f16"));
+    let thrice = "r[a,b,c,d] := T[i,j,k,d]*M[i,a]*M[j,b]*M[k,c]";
+    let program = crate::support::typed(thrice, "T=f16[48,48,48,48] M=f16[48,48]", &limited).unwrap();
+    assert!(program.cost().peak_bytes <= 4096.0);
 }
 
 #[test]
