@@ -39,11 +39,14 @@ pub enum Routine {
         adjoint: bool,
         /// That of the derivative which it is part of.
         order: u8,
+        /// The function provably does not depend on the basis of the kept vectors, so multiplets may be wide.
+        is_invariant: bool,
     },
-    /// `x, f(x), f'(x); B` → `B` times the divided differences of `f`, element by element.
+    /// `x, y, f(x), f'(x) … f⁽ⁿ⁾(x); B₁ … Bₙ` → the derivative of the matrix function `f` at `diag(x)` along all `B`, by
+    /// divided differences. `y` is a parameter of `f`, such as an exponent, and is not read.
     Divided {
-        /// Conjugates them.
-        adjoint: bool,
+        /// `n`
+        order: u8,
     },
     /// `N; B` → `B`. The adjoint fails if the cotangent `B` depends on the basis `N` of a complement.
     AnyBasis {
@@ -93,7 +96,7 @@ pub struct Setting {
     pub by_magnitude: bool,
 }
 
-/// A linear map that depends on the values. A *multiplet* is a set of values that are equal to within rounding.
+/// A linear map that depends on the values. A *multiplet* is a chain of values, each equal to the next to within rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     /// `B[i,j] / (s[j] - s[i])`, and 0 within multiplets.
@@ -186,7 +189,7 @@ impl Routine {
             Self::Solve { of_qr } => vec![5, of_qr.into()],
             Self::Exp => vec![6],
             Self::Sqrt => vec![7],
-            Self::Slope { step, setting, adjoint, order } => {
+            Self::Slope { step, setting, adjoint, order, is_invariant } => {
                 let step = Step::ALL.iter().take_while(|other| **other != step).count() as i64;
                 let Setting { kind, broadening, by_magnitude } = setting;
                 vec![
@@ -197,9 +200,10 @@ impl Routine {
                     by_magnitude.into(),
                     adjoint.into(),
                     order.into(),
+                    is_invariant.into(),
                 ]
             }
-            Self::Divided { adjoint } => vec![9, adjoint.into()],
+            Self::Divided { order } => vec![9, order.into()],
             Self::AnyBasis { adjoint } => vec![10, adjoint.into()],
             Self::Finite => vec![11],
             Self::Pivots => vec![12],
@@ -224,7 +228,7 @@ impl Routine {
             [5, of_qr] => Self::Solve { of_qr: of_qr != 0 },
             [6] => Self::Exp,
             [7] => Self::Sqrt,
-            [8, step, which, broadening, by_magnitude, adjoint, order] => Self::Slope {
+            [8, step, which, broadening, by_magnitude, adjoint, order, is_invariant] => Self::Slope {
                 step: *Step::ALL.get(step as usize)?,
                 order: order.try_into().ok()?,
                 setting: Setting {
@@ -233,8 +237,9 @@ impl Routine {
                     by_magnitude: by_magnitude != 0,
                 },
                 adjoint: adjoint != 0,
+                is_invariant: is_invariant != 0,
             },
-            [9, adjoint] => Self::Divided { adjoint: adjoint != 0 },
+            [9, order] => Self::Divided { order: order.try_into().ok()? },
             [10, adjoint] => Self::AnyBasis { adjoint: adjoint != 0 },
             [11] => Self::Finite,
             [12] => Self::Pivots,

@@ -1,7 +1,10 @@
 //! The forward rule of each operation.
 
+use std::collections::{BTreeSet, HashSet};
+
 use foldhash::HashMap;
 
+use super::kinks;
 use super::linalg::Spectra;
 use super::marks::Custom;
 use super::transpose::{self, Link};
@@ -15,12 +18,17 @@ pub(super) struct Jvp<'a> {
     pub(super) tangents: HashMap<Value, Value>,
     pub(super) spectra: Spectra,
     /// If the result is going to be transposed: the calls of functions whose pullback the user has given.
-    links: Option<&'a mut Vec<Link>>,
+    pub(super) links: Option<&'a mut Vec<Link>>,
     /// For each such call, the tangents of its outputs.
     calls: HashMap<Custom, Vec<Option<Value>>>,
+    /// See [`kinks::divisors`].
+    pub(super) divisors: HashSet<Value>,
+    /// How many levels of kinks get their missing terms.
+    pub(super) nesting: usize,
 }
 
 impl<'a> Jvp<'a> {
+    /// `x` may be any values. One that is computed has its tangent added to that which it gets from its operands.
     pub fn new(
         recording: &'a mut Recording,
         x: &[Value],
@@ -33,22 +41,46 @@ impl<'a> Jvp<'a> {
             spectra: Spectra::default(),
             links,
             calls: HashMap::default(),
+            divisors: HashSet::new(),
+            nesting: kinks::NESTING,
         }
     }
 
-    pub fn run(mut self, y: &[Value]) -> Result<Vec<Option<Value>>> {
-        self.spectra.needed = self.recording.builder.ancestors(y.iter().copied(), |_| false);
-        for value in self.spectra.needed.clone() {
-            self.recording.builder.follow_own(value);
-            let node = self.recording.builder.node(value).clone();
-            let tangent = match self.spectral(value, &node) {
+    pub(super) fn nesting(self, nesting: usize) -> Self {
+        Self { nesting, ..self }
+    }
+
+    /// The tangents of `y`.
+    pub fn run(self, y: &[Value]) -> Result<Vec<Option<Value>>> {
+        let needed = self.recording.builder.ancestors(y.iter().copied(), |_| false);
+        self.run_on(needed, y)
+    }
+
+    /// The same, where the ancestors of `y` other than `needed` are known not to move.
+    pub(super) fn run_on(mut self, needed: BTreeSet<Value>, y: &[Value]) -> Result<Vec<Option<Value>>> {
+        self.divisors = kinks::divisors(&self.recording.builder, &needed);
+        self.spectra.needed = needed.clone();
+        for value in needed {
+            let builder = &mut self.recording.builder;
+            builder.follow_own(value);
+            let node = kinks::without_squared_abs(builder, builder.node(value).clone());
+            let mut tangent = match self.spectral(value, &node) {
                 Some(tangent) => tangent,
                 None => self.plain(value, &node)?,
             };
+            if let (Some(_), Some(seed)) = (tangent, self.tangent(value)) {
+                tangent = total(&mut self.recording.builder, [tangent, Some(seed)]);
+            }
             self.tangents.extend(tangent.map(|tangent| (value, tangent)));
             self.follow_bonds(value);
         }
-        Ok(y.iter().map(|value| self.tangent(*value)).collect())
+        let mut tangents = Vec::from_iter(y.iter().map(|value| self.tangent(*value)));
+        if self.nesting > 0 {
+            for (tangent, missing) in tangents.iter_mut().zip(self.kink_terms(y)?) {
+                *tangent = total(&mut self.recording.builder, [*tangent, missing]);
+            }
+        }
+        Ok(tangents)
     }
 
     pub(super) fn tangent(&self, value: Value) -> Option<Value> {
@@ -112,6 +144,7 @@ impl<'a> Jvp<'a> {
                 });
                 total(builder, parts)
             }
+            Op::Marked(Mark::Norm, operands) => self.norm(value, operands[0], operands[1]),
             Op::Map(function, operands) => {
                 let [x, y] = [operands[0], operands[operands.len() - 1]];
                 map(builder, *function, [x, y], value, [x, y].map(|operand| tangents.get(&operand).copied()))
@@ -161,7 +194,7 @@ impl<'a> Jvp<'a> {
     }
 }
 
-fn total(builder: &mut Builder, parts: [Option<Value>; 2]) -> Option<Value> {
+pub(super) fn total(builder: &mut Builder, parts: [Option<Value>; 2]) -> Option<Value> {
     let parts = Vec::from_iter(parts.into_iter().flatten().map(|part| (Number::ONE, part)));
     (!parts.is_empty()).then(|| builder.combine(&parts))
 }
@@ -185,7 +218,14 @@ pub(super) fn map(
         }
         Function::Power => {
             let through_x = dx.map(|dx| {
-                let exponent = nonzero(b, y);
+                // The slope of `x⁰` at 0 must not be `0·∞`. Elsewhere a variable exponent stays, for the next derivative.
+                let exponent = if let Op::Constant(_) = b.node(y).op {
+                    nonzero(b, y)
+                } else {
+                    let [x_is_zero, y_is_zero] = [x, y].map(|operand| is_zero(b, operand));
+                    let both = b.multiply(x_is_zero, y_is_zero);
+                    b.combine(&[(Number::ONE, y), (Number::ONE, both)])
+                };
                 let lower = minus(b, exponent, one);
                 let power = b.map(Function::Power, &[x, lower]);
                 let slope = b.multiply(y, power);
@@ -209,7 +249,12 @@ pub(super) fn map(
         // Both split the tangent along and across `x`.
         Function::Abs | Function::Sign => {
             let (dtype, sign) = (b.ty(x).dtype, b.map(Function::Sign, &[x]));
-            let conj = b.conj(sign);
+            let direction = if function == Function::Abs {
+                b.marked(Mark::Direction, vec![sign, x, result])
+            } else {
+                sign
+            };
+            let conj = b.conj(direction);
             let turned = b.multiply(conj, dx?);
             if function == Function::Abs {
                 return Some(b.convert(turned, dtype.real()));
@@ -255,10 +300,16 @@ pub(super) fn map(
 
 /// `x`, with 1 for 0.
 pub(super) fn nonzero(b: &mut Builder, x: Value) -> Value {
+    let mask = is_zero(b, x);
+    b.combine(&[(Number::ONE, x), (Number::ONE, mask)])
+}
+
+/// 1 where `x` is 0, and 0 elsewhere.
+pub(super) fn is_zero(b: &mut Builder, x: Value) -> Value {
     let (one, sign) = (b.filled_like(Number::ONE, x), b.map(Function::Sign, &[x]));
     let size = b.map(Function::Abs, &[sign]);
-    let size = b.convert(size, b.ty(x).dtype);
+    // For a complex `x`, rounding leaves the size of the sign near 1.
     let rounded = b.map(Function::Sign, &[size]);
-    let is_zero = b.combine(&[(Number::ONE, one), (-Number::ONE, rounded)]);
-    b.combine(&[(Number::ONE, x), (Number::ONE, is_zero)])
+    let rounded = b.convert(rounded, b.ty(x).dtype);
+    b.combine(&[(Number::ONE, one), (-Number::ONE, rounded)])
 }

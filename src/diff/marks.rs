@@ -14,6 +14,15 @@ pub fn stop_gradient(x: impl AsOperand) -> Result<Tensor> {
     mark(&Mark::Stop, &x.as_operand()?, &[])
 }
 
+/// `norm`, marked as that of `x`, so that a second derivative can find its kink at 0.
+pub(crate) fn mark_norm(norm: Tensor, x: &Tensor) -> Result<Tensor> {
+    if x.traced().is_none() {
+        return Ok(norm);
+    }
+    let weighted = x.weighted(0.5)?;
+    mark(&Mark::Norm, &norm.as_operand()?, &[weighted.stored().as_operand()?])
+}
+
 /// Calls `function`. A pullback keeps only its arguments and results, and calls it again for what lies between.
 ///
 /// Wrapping each step of a long computation trades one more forward pass for most of the memory.

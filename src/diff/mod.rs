@@ -6,6 +6,7 @@
 
 mod batch;
 mod jvp;
+mod kinks;
 mod linalg;
 mod marks;
 mod operators;
@@ -14,6 +15,7 @@ mod problem;
 mod recompute;
 mod transpose;
 
+pub(crate) use marks::mark_norm;
 pub use marks::{checkpoint, stop_gradient, with_pullback};
 pub use operators::{
     Constant, Context, gradient, hessian, hvp, jacobian, pullback, pushforward, value_and_gradient,
@@ -21,6 +23,7 @@ pub use operators::{
 pub use prepared::{Prepared, SamePoint, prepare, prepare_same_point};
 
 use self::jvp::Jvp;
+use self::transpose::Link;
 use crate::Result;
 use crate::ir::Value;
 use crate::role::Role;
@@ -35,7 +38,7 @@ impl Recording {
         tangents: &[Value],
         y: &[Value],
     ) -> Result<Vec<Value>> {
-        let results = Jvp::new(self, x, tangents, None).run(y)?;
+        let results = self.linearize(x, tangents, y, None)?;
         let tangents = self.or_zeros(results, y);
         self.checked(x, y, tangents)
     }
@@ -43,7 +46,7 @@ impl Recording {
     /// The cotangents of `x`, given those of `y`.
     pub(crate) fn pull_back(&mut self, x: &[Value], y: &[Value], cotangents: &[Value]) -> Result<Vec<Value>> {
         let (unknowns, mut links) = (self.unknowns_like(x), Vec::new());
-        let tangents = Jvp::new(self, x, &unknowns, Some(&mut links)).run(y)?;
+        let tangents = self.linearize(x, &unknowns, y, Some(&mut links))?;
         let seeds: Vec<_> = tangents
             .into_iter()
             .zip(cotangents)
@@ -51,6 +54,25 @@ impl Recording {
             .collect();
         let results = transpose::run(self, &unknowns, &seeds, &links)?;
         Ok(self.or_zeros(results, x))
+    }
+
+    /// The tangents of `y` that are not zero. `links` receives the calls with a user's pullback, if the tangents are
+    /// going to be transposed.
+    fn linearize(
+        &mut self,
+        x: &[Value],
+        tangents: &[Value],
+        y: &[Value],
+        mut links: Option<&mut Vec<Link>>,
+    ) -> Result<Vec<Option<Value>>> {
+        loop {
+            let results = Jvp::new(self, x, tangents, links.as_deref_mut()).run(y)?;
+            let linked = links.iter().flat_map(|links| links.iter()).flat_map(|link| &link.inputs);
+            if !self.narrow_lost_blocks(results.iter().chain(linked).flatten().copied()) {
+                return Ok(results);
+            }
+            links.iter_mut().for_each(|links| links.clear());
+        }
     }
 
     /// What `pull` gives for `cotangents`, where those of `y` and of `x` are in the inner products of these roles. For a

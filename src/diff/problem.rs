@@ -112,6 +112,7 @@ impl Problem {
         }
         recording.activity = Activity::of(&x.values);
         let (y, roles, lengths) = recording.apply(function, &parameters, &arguments.all)?;
+        recording.analyze_invariance(&y);
         let y = Side::new(&recording.builder, &y, &roles, &lengths);
         Ok(Self { recording, parameters, x, y })
     }
@@ -166,8 +167,7 @@ impl Problem {
         let gradient = |r: &mut Recording| r.in_roles(roles, &[], |r, _| r.gradient(x, &self.y));
         let derivatives = match operator {
             Operator::Value => Vec::new(),
-            Operator::Gradient => gradient(r)?,
-            Operator::GradientAlone => return gradient(r),
+            Operator::Gradient | Operator::GradientAlone => gradient(r)?,
             Operator::Pullback(count) => r.each(y, seeds, count, |r, seeds| {
                 r.in_roles(roles, seeds, |r, seeds| r.pull_back(x, y, seeds))
             })?,
@@ -187,7 +187,8 @@ impl Problem {
                 vec![gradient, r.jacobian(x[0], gradient)?]
             }
         };
-        Ok([y, &derivatives].concat())
+        let derivatives = r.marked_invariant(derivatives);
+        Ok(if operator == Operator::GradientAlone { derivatives } else { [y, &derivatives].concat() })
     }
 }
 

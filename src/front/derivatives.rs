@@ -33,6 +33,7 @@ impl Program {
             all.push((name.to_string(), value));
         }
         let results = pass.recording.builder.inline(self, &values(&pass.inputs));
+        pass.recording.analyze_invariance(&results);
         let mut outputs: Named = self.results().map(|(name, _)| name.into()).zip(results).collect();
         let mut roles = Vec::from_iter((0..outputs.len()).map(|k| self.origin.role(k)));
         let roles_of = |x: &Named| Vec::from_iter(x.iter().map(|(_, value)| given[value.0].as_tensor()));

@@ -220,9 +220,15 @@ impl Notation {
             || truncations.iter().any(|truncation| !truncation.outline().is_fixed(has_symmetry))
     }
 
-    pub(crate) fn needs_fixed_rank(&self, factorization: usize, place: &str) -> Error {
+    pub(crate) fn needs_fixed_rank(
+        &self,
+        factorization: usize,
+        truncation: &Truncation,
+        place: &str,
+    ) -> Error {
         self.error(&stages::needs_fixed_rank(
             self.factorizations().nth(factorization).expect("it has a cut"),
+            truncation,
             place,
         ))
     }

@@ -63,6 +63,7 @@ impl Staged<'_> {
         let numbers = values.primal().and_then(Tensor::numbers).map_err(|fault| match fault {
             Error::Argument(_) => self.notation.needs_fixed_rank(
                 cut.number,
+                &self.truncations[cut.number],
                 "in a function that is compiled by `jit` or `prepare`, or printed",
             ),
             other => other,

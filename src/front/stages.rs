@@ -73,6 +73,7 @@ impl<'a> Scope<'a> {
             (None, Wanted::Whole) => {
                 return Err(needs_fixed_rank(
                     factorization,
+                    &self.stages.truncations[self.carried.factorizations],
                     "in a program that is printed, planned or loaded",
                 ));
             }
@@ -87,8 +88,28 @@ impl<'a> Scope<'a> {
     }
 }
 
-pub(super) fn needs_fixed_rank(factorization: &Factorization, place: &str) -> Diagnostic {
-    Diagnostic::new(format!("`{}` needs a fixed rank {place}, but this truncation depends on the values", factorization.method.name()))
-        .at(&factorization.span)
-        .help("truncate by `rank` alone, and a symmetric tensor by `space`, since the values decide which sectors a rank keeps; any truncation works in a plain call, in `code_hlo run`, and under `gradient` and the like")
+/// The error for a `truncation` that depends on the values, at a `place` where all sizes must be known beforehand.
+pub(super) fn needs_fixed_rank(
+    factorization: &Factorization,
+    truncation: &Truncation,
+    place: &str,
+) -> Diagnostic {
+    let method = factorization.method.name();
+    // What would be fixed for a dense tensor can only have been refused for a symmetric one.
+    let (message, advice) = if truncation.outline().is_fixed(false) {
+        (
+            format!(
+                "`{method}` needs a fixed space {place}, but the values decide which sectors this truncation keeps"
+            ),
+            "truncate a symmetric tensor by `space=t` alone, for the space of the first leg of `t`, or by `Truncation::space`",
+        )
+    } else {
+        (
+            format!("`{method}` needs a fixed rank {place}, but this truncation depends on the values"),
+            "truncate a dense tensor by `rank` alone, and a symmetric one by `space`",
+        )
+    };
+    Diagnostic::new(message).at(&factorization.span).help(format!(
+        "{advice}; any truncation works in a plain call, in `code_hlo run`, and under `gradient` and the like"
+    ))
 }

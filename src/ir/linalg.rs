@@ -25,7 +25,7 @@ impl Linalg {
     pub fn first_linear(&self) -> usize {
         match self.routine {
             Routine::Solve { .. } | Routine::Exp | Routine::Sqrt | Routine::AnyBasis { .. } => 1,
-            Routine::Divided { .. } => 3,
+            Routine::Divided { order } => 3 + usize::from(order),
             Routine::Slope { .. } => 7,
             _ => self.operands.len(),
         }

@@ -86,6 +86,13 @@ impl Builder {
         self.contract([a, b], &Dims::from_iter(0..rank))
     }
 
+    /// `matrix`, repeated along the leading axes of `like`.
+    pub fn repeated_like(&mut self, matrix: Value, like: Value) -> Value {
+        let (all, shape) = (self.plain(like).labels, self.ty(like).shape.clone());
+        let matrix = Factor { labels: all[all.len() - 2..].into(), ..self.plain(matrix) };
+        self.embed(matrix, &all, &shape).value
+    }
+
     /// Each row or each column, times its element of `vector`.
     pub fn scale(&mut self, matrix: Value, side: Side, vector: Value) -> Value {
         let value = self.convert(vector, self.ty(matrix).dtype);

@@ -81,6 +81,12 @@ pub(crate) enum Mark {
     Operators(Arc<[usize]>),
     /// Its derivative is that of the second operand, which is the same value by another way.
     Instead,
+    /// A derivative that does not depend on the basis of the decompositions that the other operands are pieces of.
+    Invariant,
+    /// The norm of the second operand.
+    Norm,
+    /// In a derivative: the second operand over its magnitude, which is the third. It is 0 where that is 0.
+    Direction,
     /// Where a recomputation starts, once the second operand is there. Only this mark outlasts differentiation.
     After,
     /// What several workers make of their values. It comes with [sharing](Program::shared_by), long after derivatives.

@@ -50,6 +50,9 @@ impl Program {
                     Mark::Piece { .. } | Mark::Pieces { .. } => "piece",
                     Mark::Operator | Mark::Operators(_) => "operator",
                     Mark::Instead => "differentiated_as",
+                    Mark::Invariant => "invariant",
+                    Mark::Norm => "norm",
+                    Mark::Direction => "direction",
                     Mark::After => "recompute_from",
                     Mark::Across(_) => "exchange",
                 };

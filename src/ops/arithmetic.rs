@@ -124,7 +124,7 @@ impl Tensor {
         // The result does not depend on the scale, so neither do its derivatives.
         let scale = crate::stop_gradient(self.largest()?)?;
         let template = "zero = 1 - sign(Y); u[#] := X / (Y + zero); Y * sqrt(real(conj(u[#]) * u[#]) + zero)";
-        formula(template, &[self.as_operand()?, scale.as_operand()?])
+        crate::diff::mark_norm(formula(template, &[self.as_operand()?, scale.as_operand()?])?, self)
     }
 }
 

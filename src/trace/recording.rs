@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::closure::NarrowOperand;
 use super::{Activity, Closure};
-use crate::ir::{Builder, Op, Value};
+use crate::ir::{Builder, Decomposed, Op, Value};
 use crate::tensor::{Operand, Tensor};
 use crate::{Device, Engine, Result};
 
@@ -20,6 +20,8 @@ pub(crate) struct Recording {
     /// Where the arguments are, or else the captured tensors.
     pub device: Device,
     pub activity: Activity,
+    /// The decompositions on whose basis the differentiated function does not depend, by their routines.
+    pub invariant: BTreeMap<Value, Decomposed>,
     /// The plain integers that must fit a narrower type.
     pub(super) narrowed: BTreeMap<Value, NarrowOperand>,
     /// The values whose data is kept for good.

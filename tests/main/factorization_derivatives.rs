@@ -179,6 +179,24 @@ fn equal_and_nearly_equal_values() {
 }
 
 #[test]
+fn third_derivatives_at_equal_values() -> Result<()> {
+    for (dtype, rows) in [(DType::F64, 4), (DType::C128, 5)] {
+        let a = with_spectrum(1, dtype, [rows, 4], &[2.0, 2.0, 2.0, 1.0], false);
+        let direction = Tensor::random(dtype, a.shape(), 99)?;
+        for (name, function) in INVARIANT.iter().filter(|(name, _)| !name.starts_with("vector, ")) {
+            let curvature = |a: &Tensor| Ok(hvp(|a: &Tensor| loss(function(a)?), a, &direction, ())?.2);
+            let found = pushforward(curvature, &a, &direction, ())?.1;
+            let expected = slope(curvature, &a, &direction);
+            assert!(
+                size(&found - &expected) <= 1e-5 * (size(Ok(expected.clone())) + 1.0),
+                "{name}: {found} is not {expected}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn values_of_zero() {
     let split: Function = |a| {
         let (u, s, v) = linalg::svd(a)?;
@@ -286,8 +304,6 @@ fn where_there_is_no_derivative_the_error_says_why() -> Result<()> {
     assert!(fault(gradient(by_hand, &a, ())).contains("used one by one"));
     let product = |a: &Tensor| loss(INVARIANT[0].1(a)?);
     assert!(fault(hvp(product, filled(DType::F64, &[3, 3], 1.0), &a, ())).contains("twice"));
-    let curvature = |x: &Tensor| hvp(product, x, &a, ())?.2.sum();
-    assert!(fault(gradient(curvature, &a, ())).contains("three times"));
     Ok(())
 }
 
@@ -320,6 +336,8 @@ fn what_rounding_or_a_kink_would_spoil_is_refused() -> Result<()> {
     let total = |width: f64| {
         move |a: &Tensor| {
             let (d, v, _) = linalg::eigh_trunc(a, &Truncation::default().broadening(width))?;
+            // Behind a slice, nothing shows that the basis does not matter.
+            let v = v.slice(s![.., ..])?;
             tensor!([i, j] := v[i, k] * exp(d[k, l]) * v[j, l])?.sum()
         }
     };

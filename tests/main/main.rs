@@ -1,6 +1,7 @@
 //! The tests of the public interface. They are one binary, because linking each would take longer than running it.
 
 mod cli;
+mod close_values;
 mod conformance;
 mod derivatives;
 mod devices;
@@ -17,6 +18,7 @@ mod fuzz_target;
 mod hard_matrices;
 mod jit;
 mod kernels;
+mod kinks;
 mod krylov;
 mod limits;
 mod long_sums;

@@ -79,7 +79,8 @@ fn the_blocks_of_a_symmetric_tensor_do_not_leak() -> Result<()> {
     ];
     for (name, read) in reads {
         assert_refused(name, gradient(|x: &Tensor| read(x).and_then(|()| x.norm()), &x, ()));
-        gradient(|x: &Tensor| read(&stop_gradient(x)?).and_then(|()| x.norm()), &x, ())?;
+        let frozen = |x: &Tensor| read(&stop_gradient(x)?).and_then(|()| x.norm());
+        assert!(gradient(frozen, &x, ()).is_ok(), "{name}");
     }
     Ok(())
 }
@@ -203,6 +204,20 @@ fn integers_wrap_under_jit_as_they_do_in_plain_calls() {
         assert_eq!(values(&jit(f).call(&x)?), values(&f(&x)?));
         Ok(())
     });
+}
+
+#[test]
+fn a_rank_of_a_symmetric_tensor_under_jit_is_told_to_use_a_space() -> Result<()> {
+    let v = Space::new(SU2, [(0, 2), (1, 1)])?;
+    let x = Structure::new([&v], [&v])?.random(DType::F64, 0)?;
+    let by_rank = |x: &Tensor| tensor!(s[k; l] := svd_vals(x[a; b]; rank = 2));
+    let message = fault(jit(by_rank).call(&x));
+    assert!(message.contains("needs a fixed space") && message.contains("`space=t`"), "{message}");
+    assert!(!message.contains("`rank`") && !message.contains("fixed rank"), "{message}");
+    let kept = by_rank(&x)?;
+    let by_space = jit(|x: &Tensor| tensor!(s[k; l] := svd_vals(x[a; b]; space = kept)));
+    assert_close(&values(&by_space.call(&x)?.parameters()?), &values(&kept.parameters()?), 1e-14);
+    Ok(())
 }
 
 #[test]

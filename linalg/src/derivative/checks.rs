@@ -41,8 +41,7 @@ impl<T: Field> Decomposition<'_, T> {
         }
     }
 
-    /// The rules hold to second order within a multiplet, but only to first order in one that is cut, and at a
-    /// singular value of 0.
+    /// The rules hold only to first order in a multiplet that is cut, and at a singular value of 0.
     pub fn check_order(&self, order: u8) -> Result {
         match order {
             2.. if self.kind == Kind::Svd
@@ -54,9 +53,6 @@ impl<T: Field> Decomposition<'_, T> {
             2.. if (0..self.kept).any(|j| self.is_cut(j)) => Err(format!(
                 "cannot be taken twice where the truncation cuts through a multiplet. `multiplets=true` keeps it whole; or {ADVICE}"
             )),
-            3.. if self.equal_pairs().next().is_some() => {
-                Err(format!("cannot be taken three times at equal values; {ADVICE}"))
-            }
             _ => Ok(()),
         }
     }
@@ -100,8 +96,8 @@ impl<T: Field> Decomposition<'_, T> {
             noise * gain > allowed * (norm(s) * self.largest + norm(rest))
                 && noise * size > allowed * self.felt(&left, &right, i, j).powi(2)
         };
-        let mut pairs = (0..self.kept).flat_map(|j| (0..j).map(move |i| (i, j)));
-        if pairs.any(|(i, j)| !self.are_equal(i, j) && is_spoiled((i, j))) {
+        let multiplet = self.multiplets();
+        if self.pairs().any(|(i, j)| multiplet[i] != multiplet[j] && is_spoiled((i, j))) {
             let width = 4.0 * self.epsilon.powf(0.375);
             return Err(format!(
                 "cannot be taken twice, because values lie so close that rounding would spoil it; \
@@ -139,8 +135,12 @@ impl<T: Field> Decomposition<'_, T> {
     }
 
     /// Of kept values.
+    fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {
+        (0..self.kept).flat_map(|j| (0..j).map(move |i| (i, j)))
+    }
+
     fn equal_pairs(&self) -> impl Iterator<Item = (usize, usize)> {
-        (0..self.kept).flat_map(|j| (0..j).map(move |i| (i, j))).filter(|(i, j)| self.are_equal(*i, *j))
+        self.pairs().filter(|(i, j)| self.are_equal(*i, *j))
     }
 
     fn check_even(&self, cotangent: RowRef<T>) -> Result {
@@ -179,7 +179,13 @@ impl<T: Field> Decomposition<'_, T> {
         {
             return Err(self.cut_multiplet());
         }
-        if self.equal_pairs().any(|(i, j)| self.felt(&left, &right, i, j) > bound) {
+        // Where the values differ a little, an invariant result feels a turn as much as the block of `s` makes up for.
+        let multiplet = self.multiplets();
+        let depends_on_basis = |(i, j): (usize, usize)| {
+            let made_up = (self.values[i] - self.values[j]).size() * (s[(i, j)].size() + s[(j, i)].size());
+            multiplet[i] == multiplet[j] && self.felt(&left, &right, i, j) > bound + made_up
+        };
+        if !self.is_invariant && self.pairs().any(depends_on_basis) {
             return Err(format!(
                 "does not exist, because the result depends on the basis within a multiplet of equal values; {ADVICE}"
             ));

@@ -1,6 +1,8 @@
 //! The steps of derivatives that are more than contractions. They run in double precision.
 
 mod checks;
+mod divided;
+mod multiplets;
 mod steps;
 
 use faer::prelude::*;
@@ -45,16 +47,12 @@ pub(crate) fn run<T: Field>(routine: Routine, operands: &[Input], result: &mut O
         Routine::Slope { step: Step::Smooth, setting, .. } => Decomposition::<T>::new(setting, operands)?
             .check_remainder()
             .map(|()| Mat::ones(rows, columns))?,
-        Routine::Slope { step, setting, adjoint, order } => {
-            let decomposition = Decomposition::new(setting, operands)?;
+        Routine::Slope { step, setting, adjoint, order, is_invariant } => {
+            let decomposition = Decomposition { is_invariant, ..Decomposition::new(setting, operands)? };
             decomposition.check_order(order)?;
             return each(&|b| decomposition.step(step, adjoint, b));
         }
-        Routine::Divided { adjoint } => {
-            let (x, y, slope) = (operands[0].vector()?, operands[1].vector()?, operands[2].vector()?);
-            let weight = |i, j| divided_difference::<T>([&x, &y, &slope].map(|v| [v[i], v[j]]), epsilon);
-            return each(&|b| Ok(weighted(b, adjoint, weight)));
-        }
+        Routine::Divided { order } => return divided::run::<T>(order.into(), operands, result),
         Routine::AnyBasis { adjoint: true } => {
             return each(&|b| {
                 checks::any_basis(operands[0].matrix(0)?.as_ref(), b.as_ref(), epsilon).map(|()| b)
@@ -87,14 +85,4 @@ fn weighted<T: Field>(mut b: Mat<T>, conj: bool, weight: impl Fn(usize, usize) -
         }
     }
     b
-}
-
-/// The mean slope stands in where a difference would cancel.
-fn divided_difference<T: Field>([x, y, slope]: [[T; 2]; 3], epsilon: f64) -> T {
-    let is_clear = |[a, b]: [T; 2]| (a - b).size() > epsilon.cbrt() * a.size().max(b.size());
-    if is_clear(x) && is_clear(y) {
-        T::narrow((y[0] - y[1]).wide().fdiv((x[0] - x[1]).wide()))
-    } else {
-        (slope[0] + slope[1]) * T::of(0.5)
-    }
 }

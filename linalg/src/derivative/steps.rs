@@ -2,6 +2,7 @@
 
 use faer::prelude::*;
 
+use super::multiplets::multiplets;
 use super::{Resolution, weighted};
 use crate::array::Input;
 use crate::duals::Rest;
@@ -21,7 +22,9 @@ pub(super) struct Decomposition<'a, T> {
     pub width: f64,
     pub by_magnitude: bool,
     pub resolution: Resolution,
-    a: &'a Input<'a, 'a>,
+    /// The function does not depend on the basis of the kept vectors.
+    pub is_invariant: bool,
+    pub a: &'a Input<'a, 'a>,
     pub u: &'a Input<'a, 'a>,
     pub v: &'a Input<'a, 'a>,
 }
@@ -41,6 +44,7 @@ impl<'a, T: Field> Decomposition<'a, T> {
             width,
             by_magnitude,
             resolution,
+            is_invariant: false,
             a,
             u,
             v,
@@ -53,6 +57,16 @@ impl<'a, T: Field> Decomposition<'a, T> {
         self.resolution.joins(gap, a.size().max(b.size())) || gap <= self.width
     }
 
+    /// For each kept value, the first one of its multiplet.
+    ///
+    /// The rules are exact for any partition if the function is invariant. Then every gap is closed whose square, as
+    /// the divisor in a second derivative, would cost half the digits: on the scale of the values, or on the scale 1
+    /// on which functions like `exp` vary.
+    pub fn multiplets(&self) -> Vec<usize> {
+        let reach = if self.is_invariant { self.epsilon.powf(0.25) * self.largest.max(1.0) } else { 0.0 };
+        multiplets(self.kept, |i, j| self.are_equal(i, j) || (self.values[i] - self.values[j]).size() < reach)
+    }
+
     pub fn is_zero(&self, i: usize) -> bool {
         self.resolution.joins(self.values[i].size(), 0.0)
     }
@@ -60,11 +74,17 @@ impl<'a, T: Field> Decomposition<'a, T> {
     pub fn step(&self, step: Step, adjoint: bool, b: Mat<T>) -> Result<Mat<T>> {
         let s = &self.values;
         Ok(match step {
-            Step::Gap => weighted(b, adjoint, |i, j| {
-                if self.are_equal(i, j) { T::of(0.0) } else { reciprocal(s[j] - s[i], 0.0) }
-            }),
+            Step::Gap => {
+                let multiplet = self.multiplets();
+                weighted(b, adjoint, |i, j| {
+                    if multiplet[i] == multiplet[j] { T::of(0.0) } else { reciprocal(s[j] - s[i], 0.0) }
+                })
+            }
             Step::Sum => weighted(b, false, |i, j| reciprocal(s[j] + s[i], self.width_at_zero(i.min(j)))),
-            Step::Block => weighted(b, false, |i, j| T::of(self.are_equal(i, j).into())),
+            Step::Block => {
+                let multiplet = self.multiplets();
+                weighted(b, false, |i, j| T::of((multiplet[i] == multiplet[j]).into()))
+            }
             Step::Outside if self.kind == Kind::Svd => self.outside_svd(b.as_ref())?,
             Step::Outside if self.kind == Kind::Eig => self.outside_eig(b.as_ref(), adjoint)?,
             Step::Outside => {

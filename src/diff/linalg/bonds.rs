@@ -3,7 +3,7 @@
 //! `U·s` and `conj(U)·s` scale alike, but a change of basis turns their axes in opposite ways. Since `s` is real,
 //! nothing in how they are written tells the two apart.
 
-use tensorhlo_linalg::{Kind, Routine};
+use tensorhlo_linalg::{Kind, Routine, Step};
 
 use super::signed_sum;
 use crate::diff::jvp::Jvp;
@@ -250,6 +250,12 @@ impl Jvp<'_> {
             (Op::Linalg(linalg), _) => match linalg.routine {
                 Routine::Qr | Routine::Complement => vec![side(linalg.operands[0], 0)],
                 Routine::Exp | Routine::Sqrt if ty.rank() == 2 => vec![same(&linalg.operands[0])],
+                // The tangents of the vectors have bonds too, which the next derivative needs.
+                Routine::Divided { .. }
+                | Routine::Slope {
+                    step: Step::Gap | Step::Sum | Step::Block | Step::Outside | Step::Guard(_),
+                    ..
+                } => linalg.operands[linalg.first_linear()..].iter().map(same).collect(),
                 Routine::Solve { .. } if ty.rank() == 2 => {
                     let (a, b) = (linalg.operands[0], linalg.operands[1]);
                     let is_inverse =

@@ -9,24 +9,40 @@ use super::routines::{phase_turns, stacked, unstacked};
 use super::spectrum::operator;
 use super::{Family, product, signed_sum};
 use crate::diff::jvp::{Jvp, nonzero};
-use crate::ir::{Builder, Decomposed, Factor, Function, Linalg, Matrix, Piece, Side, Value};
+use crate::ir::{Builder, Decomposed, Factor, Function, Linalg, Mark, Matrix, Piece, Side, Value};
 use crate::types::Number;
 
-impl Decomposed {
+/// Makes the steps of one decomposition's first derivative.
+pub(super) struct Steps {
+    decomposed: Decomposed,
+    /// The function does not depend on the basis of the kept vectors.
+    is_invariant: bool,
+}
+
+impl Steps {
     /// `step` of `b`.
     pub(super) fn slope(&self, builder: &mut Builder, step: Step, b: Value) -> Value {
         let operands = [&self.operands(builder)[..], &[b]].concat();
-        builder
-            .routine_on(Routine::Slope { step, setting: self.setting, adjoint: false, order: 1 }, &operands)
+        builder.routine_on(self.routine(step, false), &operands)
+    }
+
+    fn routine(&self, step: Step, adjoint: bool) -> Routine {
+        Routine::Slope {
+            step,
+            setting: self.decomposed.setting,
+            adjoint,
+            order: 1,
+            is_invariant: self.is_invariant,
+        }
     }
 
     fn operands(&self, builder: &mut Builder) -> Vec<Value> {
-        [&[self.matrix], &self.factors(builder)[..], &self.whole].concat()
+        [&[self.decomposed.matrix], &self.decomposed.factors(builder)[..], &self.decomposed.whole].concat()
     }
 
     /// The tangents of `U`, of `s` as a matrix, and of `V`. Without vectors, the guard sees only that of `s`.
     fn tangents(&self, b: &mut Builder, da: Value, has_vectors: bool) -> [Value; 3] {
-        let (kind, [u, s, v]) = (self.setting.kind, self.factors(b));
+        let (kind, [u, s, v]) = (self.decomposed.setting.kind, self.decomposed.factors(b));
         let [u_adjoint, v_adjoint, da_adjoint] = [u, v, da].map(|x| b.adjoint(x));
         // The duals of `U` and of `V†`.
         let [left_dual, right_dual] = if kind == Kind::Eig { [v_adjoint, u] } else { [u, v_adjoint] };
@@ -52,7 +68,7 @@ impl Decomposed {
         let bases = &[u, v_adjoint][..if kind == Kind::Eigh { 1 } else { 2 }];
         let outside = bases
             .iter()
-            .any(|basis| b.extent(*basis, Side::Rows) > self.kept)
+            .any(|basis| b.extent(*basis, Side::Rows) > self.decomposed.kept)
             .then(|| self.outside(b, pushed));
         let mut parts = vec![block];
         for (side, basis) in bases.iter().enumerate() {
@@ -77,22 +93,22 @@ impl Decomposed {
 
     /// How `U` and `V†` move out of their spans.
     fn outside(&self, b: &mut Builder, pushed: [Value; 2]) -> [Value; 2] {
-        if self.setting.kind == Kind::Svd {
+        if self.decomposed.setting.kind == Kind::Svd {
             let both = stacked(b, &pushed);
             let both = self.slope(b, Step::Outside, both);
             return unstacked(b, both, &pushed).try_into().expect("there are two");
         }
-        let (operands, setting) = (self.operands(b), self.setting);
+        let operands = self.operands(b);
         [false, true].map(|adjoint| {
             let operands = [&operands[..], &[pushed[usize::from(adjoint)]]].concat();
-            b.routine_on(Routine::Slope { step: Step::Outside, setting, adjoint, order: 1 }, &operands)
+            b.routine_on(self.routine(Step::Outside, adjoint), &operands)
         })
     }
 
     /// What to add of each column of `U` to its tangent, so that it keeps its phase and its length.
     fn gauge_turns(&self, b: &mut Builder, u: Value, du: Value) -> Option<Value> {
         let phases = phase_turns(b, u, du)?;
-        if self.setting.kind != Kind::Eig {
+        if self.decomposed.setting.kind != Kind::Eig {
             return Some(phases);
         }
         let (dtype, growth) =
@@ -104,6 +120,10 @@ impl Decomposed {
 }
 
 impl Jvp<'_> {
+    pub(super) fn steps(&self, decomposed: Decomposed) -> Steps {
+        Steps { decomposed, is_invariant: self.recording.is_invariant(&decomposed) }
+    }
+
     /// The tangent of the marked `value`.
     pub(in crate::diff) fn piece(
         &mut self,
@@ -112,14 +132,14 @@ impl Jvp<'_> {
         piece: Piece,
     ) -> Option<Value> {
         let da = self.matrix_tangent(decomposed.setting.kind, decomposed.matrix)?;
-        let b = &mut self.recording.builder;
         if piece == Piece::Error {
-            let (operands, setting) = (decomposed.operands(b), decomposed.setting);
-            if setting.kind == Kind::Eig {
+            if decomposed.setting.kind == Kind::Eig {
                 return self.eig_error(value, decomposed, da);
             }
-            let routine = Routine::Slope { step: Step::Remainder, setting, adjoint: false, order: 1 };
-            let remainder = b.routine(routine, &operands, b.ty(da).clone());
+            let steps = self.steps(decomposed);
+            let b = self.builder();
+            let operands = steps.operands(b);
+            let remainder = b.routine(steps.routine(Step::Remainder, false), &operands, b.ty(da).clone());
             return Some(slope_of_norm(b, value, remainder, da));
         }
         let family = self.family(decomposed, da);
@@ -142,9 +162,11 @@ impl Jvp<'_> {
         let [matrix, vectors, values] = [decomposed.matrix, u, s].map(|value| Matrix::dense(b, value));
         let whole = [u, s, matrix.duals(b, &vectors, &values, &[size - kept]).value];
         let rest = Decomposed { whole, kept: size - kept, ..decomposed };
-        let (values, [_, block, _]) = (rest.piece(b, Piece::Values), rest.tangents(b, da, false));
+        let values = rest.piece(b, Piece::Values);
+        let [_, block, _] = Steps { decomposed: rest, is_invariant: false }.tangents(b, da, false);
         let tangent = b.diagonal(block);
-        Some(slope_of_norm(b, error, values, tangent))
+        let direction = b.marked(Mark::Direction, vec![values, values, error]);
+        Some(slope_of_norm(b, error, direction, tangent))
     }
 
     fn matrix_tangent(&mut self, kind: Kind, matrix: Value) -> Option<Value> {
@@ -153,39 +175,50 @@ impl Jvp<'_> {
     }
 
     fn family(&mut self, decomposed: Decomposed, da: Value) -> usize {
+        let steps = self.steps(decomposed);
         let (spectra, builder) = (&mut self.spectra, &mut self.recording.builder);
         if let Some(known) = spectra.families.iter().rposition(|family| family.decomposed == decomposed) {
             return known;
         }
         let is_vector = |value: &Value| matches!(Decomposed::of(&builder.node(*value).op), Some((own, Piece::Left | Piece::Right)) if own == decomposed);
         let vectors = Vec::from_iter(spectra.needed.range(decomposed.whole[1]..).copied().filter(is_vector));
-        let tangents = decomposed.tangents(builder, da, !vectors.is_empty());
+        let tangents = steps.tangents(builder, da, !vectors.is_empty());
         spectra.families.push(Family { decomposed, tangents, vectors });
         spectra.families.len() - 1
     }
 
     /// The tangent of `value`, which is a step of a derivative.
     pub(super) fn slope(&mut self, value: Value, Linalg { routine, operands, .. }: &Linalg) -> Option<Value> {
-        let (&Routine::Slope { step, setting, adjoint, order }, &[a, u, s, v, ..]) = (routine, &operands[..])
+        let (&Routine::Slope { step, setting, adjoint, order, is_invariant }, &[a, u, s, v, ..]) =
+            (routine, &operands[..])
         else {
             unreachable!("it has these operands")
         };
         let (da, du, dv) = (self.matrix_tangent(setting.kind, a), self.tangent(u), self.tangent(v));
         let dtype = self.builder().ty(value).dtype;
         let (db, mut ds) = (operands.get(7).and_then(|b| self.tangent(*b)), self.block_as(s, dtype));
+        // This derivative divides by the gaps that the earlier one has closed, unless it closes them too.
+        let stays_invariant = Decomposed::of(&self.recording.builder.node(u).op)
+            .is_some_and(|(decomposed, _)| is_invariant && self.recording.is_invariant(&decomposed));
         let b = self.builder();
         if adjoint && setting.kind == Kind::Eig {
             ds = ds.map(|ds| b.adjoint(ds));
         }
-        let routine =
-            Routine::Slope { step, setting, adjoint, order: order.saturating_add(da.is_some().into()) };
+        let of_step = |step, order| Routine::Slope { step, setting, adjoint, order, is_invariant };
+        let routine = of_step(step, order.saturating_add(da.is_some().into()));
         let again = |b: &mut Builder, right: Option<Value>| {
             Some(b.routine_on(routine, &[&operands[..7], &[right?]].concat()))
         };
         match step {
             Step::Guard(Check::Gauge) if adjoint && da.is_some() => {
-                let ones =
-                    b.routine_on(Routine::Slope { step: Step::Resolved, setting, adjoint, order }, operands);
+                let resolved = Routine::Slope {
+                    step: Step::Resolved,
+                    setting,
+                    adjoint,
+                    order,
+                    is_invariant: stays_invariant,
+                };
+                let ones = b.routine_on(resolved, operands);
                 Some(b.multiply(db?, ones))
             }
             Step::Guard(_) => db,
@@ -202,7 +235,7 @@ impl Jvp<'_> {
                 let [us, sv, uds] =
                     [(u, Some(diagonal)), (diagonal, Some(v)), (u, ds)].map(|(x, y)| product(b, Some(x), y));
                 let [x, y, z] = [(du, sv), (uds, Some(v)), (us, dv)].map(|(x, y)| product(b, x, y));
-                let smooth = Routine::Slope { step: Step::Smooth, setting, adjoint, order };
+                let smooth = of_step(Step::Smooth, order);
                 let ones = b.routine(smooth, operands, b.ty(value).clone());
                 signed_sum(b, &[(1, da), (-1, x), (-1, y), (-1, z)]).map(|tangent| b.multiply(tangent, ones))
             }

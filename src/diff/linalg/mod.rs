@@ -4,9 +4,14 @@
 //! only out of their multiplet, and the tangent of the diagonal `s` is a matrix with a full *block* for each
 //! multiplet. `spectrum` carries that matrix through functions of `s`, up to the product with the vectors, and `bonds`
 //! finds on which side it multiplies there. Guards turn into errors whatever cannot be done so.
+//!
+//! The blocks are exact also where values merely lie close, and spare the division by their gap. So multiplets are
+//! made wider wherever `invariance` proves that the function does not depend on the basis.
 
 mod bonds;
 mod decomposition;
+mod divided;
+mod invariance;
 mod routines;
 mod spectrum;
 
@@ -16,10 +21,11 @@ use foldhash::HashMap;
 use tensorhlo_linalg::{Check, Routine, Step};
 
 use self::bonds::Bond;
+use self::invariance::{invariant_decompositions, routine_of};
 pub(super) use self::routines::transposed;
 use super::jvp::Jvp;
 use crate::Result;
-use crate::ir::{Builder, Decomposed, Factor, Linalg, Op, Value};
+use crate::ir::{Builder, Decomposed, Factor, Linalg, Mark, Op, Piece, Value};
 use crate::trace::Recording;
 use crate::types::{DType, Kind, Number, Type};
 
@@ -68,6 +74,44 @@ fn product(builder: &mut Builder, a: Option<Value>, b: Option<Value>) -> Option<
 }
 
 impl Recording {
+    /// Prepares for the derivatives, of any order, of the function that gives `results`.
+    pub(crate) fn analyze_invariance(&mut self, results: &[Value]) {
+        self.invariant = invariant_decompositions(&self.builder, results);
+    }
+
+    fn is_invariant(&self, decomposed: &Decomposed) -> bool {
+        self.invariant.contains_key(&routine_of(&self.builder, decomposed))
+    }
+
+    /// `derivatives`, marked with the invariance that they inherit, which an enclosing derivative could not prove.
+    pub(super) fn marked_invariant(&mut self, derivatives: Vec<Value>) -> Vec<Value> {
+        if self.invariant.is_empty() {
+            return derivatives;
+        }
+        let pieces =
+            Vec::from_iter(self.invariant.values().map(|each| each.piece(&mut self.builder, Piece::Values)));
+        let marked = |derivative| self.builder.marked(Mark::Invariant, [&[derivative], &pieces[..]].concat());
+        derivatives.into_iter().map(marked).collect()
+    }
+
+    /// Takes back the wide multiplets of each decomposition whose blocks were lost on the way to `tangents`. True if
+    /// there was one, so that the tangents must be made again.
+    pub(super) fn narrow_lost_blocks(&mut self, tangents: impl Iterator<Item = Value>) -> bool {
+        let before = self.invariant.len();
+        if before == 0 {
+            return false;
+        }
+        for value in self.builder.ancestors(tangents, |_| false) {
+            if let Op::Linalg(Linalg { routine, operands, .. }) = &self.builder.node(value).op
+                && let Routine::Slope { step: Step::Guard(Check::Distinct), .. } = routine
+                && let Some((decomposed, _)) = Decomposed::of(&self.builder.node(operands[1]).op)
+            {
+                self.invariant.remove(&routine_of(&self.builder, &decomposed));
+            }
+        }
+        self.invariant.len() < before
+    }
+
     /// `tangents`, once it is sure that they exist.
     ///
     /// Only a cotangent shows whether the result feels a choice of basis. So a random one is pulled back.

@@ -4,7 +4,7 @@ use tensorhlo_linalg::Routine;
 
 use super::{product, signed_sum};
 use crate::diff::jvp::Jvp;
-use crate::ir::{Builder, Factor, Function, Linalg, Side, Value};
+use crate::ir::{Builder, Function, Linalg, Side, Value};
 use crate::types::{Number, Type, c128};
 
 impl Jvp<'_> {
@@ -19,7 +19,7 @@ impl Jvp<'_> {
             | Routine::Upper
             | Routine::Noise => None,
             Routine::Slope { .. } => self.slope(value, linalg),
-            Routine::Divided { adjoint } => self.divided(adjoint, operands),
+            Routine::Divided { order } => self.divided(order, operands),
             Routine::AnyBasis { .. } | Routine::Finite => last,
             Routine::Qr => {
                 let r = self.builder().results(value)[1];
@@ -40,9 +40,7 @@ impl Jvp<'_> {
                     let Some(tangent) = self.tangent(*operand) else { continue };
                     let (b, mut moved) = (self.builder(), operands.to_vec());
                     if position == 0 {
-                        let (all, shape) = (b.plain(value).labels, b.ty(value).shape.clone());
-                        let own = Factor { labels: all[all.len() - 2..].into(), ..b.plain(tangent) };
-                        moved.push(b.embed(own, &all, &shape).value);
+                        moved.push(b.repeated_like(tangent, value));
                     } else {
                         moved[position] = tangent;
                     }
@@ -62,9 +60,7 @@ pub(in crate::diff) fn transposed(
     position: usize,
 ) -> Value {
     match &mut routine {
-        Routine::Slope { adjoint, .. } | Routine::Divided { adjoint } | Routine::AnyBasis { adjoint } => {
-            *adjoint = !*adjoint
-        }
+        Routine::Slope { adjoint, .. } | Routine::AnyBasis { adjoint } => *adjoint = !*adjoint,
         Routine::Solve { .. } => operands[0] = b.adjoint(operands[0]),
         // Under a trace, all directions of a matrix function are alike.
         _ => {

@@ -116,27 +116,29 @@ impl Jvp<'_> {
         guarded
     }
 
-    /// The tangent of `b` times divided differences. Within a block they are the slope, which moves with a block too.
-    pub(super) fn divided(&mut self, adjoint: bool, operands: &[Value]) -> Option<Value> {
-        let [x, y, slope, matrix] = operands[..] else { unreachable!("it has four operands") };
-        let dtype = self.builder().ty(matrix).dtype;
-        let (moved, mut d_slope) = (self.tangent(matrix), self.block_as(slope, dtype));
-        let b = self.builder();
-        if adjoint {
-            d_slope = d_slope.map(|block| b.adjoint(block));
-        }
-        let first = moved.map(|moved| b.routine_on(Routine::Divided { adjoint }, &[x, y, slope, moved]));
-        let both = [(1, product(b, d_slope, Some(matrix))), (1, product(b, Some(matrix), d_slope))];
-        let second = signed_sum(b, &both).map(|sum| b.combine(&[(Number::Real(0.5), sum)]));
-        signed_sum(b, &[(1, first), (1, second)])
-    }
-
     /// The tangent of the diagonal matrix of `vector`.
     pub(super) fn block(&mut self, vector: Value) -> Option<Value> {
         match self.spectra.values.get(&vector) {
             Some(spectral) => spectral.block,
             None => self.tangent(vector).map(|tangent| self.builder().diagonal_matrix(tangent)),
         }
+    }
+
+    /// `x` and its tangent; for a function of a spectrum, its diagonal matrix and the block. `None` if `x` does not
+    /// move, or is a vector that was put together from spectra, whose blocks are lost.
+    pub(in crate::diff) fn with_blocks(&mut self, x: Value) -> Option<(Value, Value)> {
+        if self.spectra.values.contains_key(&x) {
+            let block = self.block(x)?;
+            let b = self.builder();
+            return Some((operator(b, x, b.ty(block).dtype), block));
+        }
+        let builder = &self.recording.builder;
+        let has_lost_blocks = !self.spectra.values.is_empty()
+            && builder
+                .ancestors([x], |value| builder.ty(value).rank() != 1)
+                .iter()
+                .any(|value| self.spectra.values.contains_key(value));
+        if has_lost_blocks { None } else { Some((x, self.tangent(x)?)) }
     }
 
     pub(super) fn block_as(&mut self, vector: Value, dtype: DType) -> Option<Value> {
@@ -148,9 +150,11 @@ impl Jvp<'_> {
     }
 
     fn guarded(&mut self, family: usize, check: Check, vector: Value) -> Value {
-        let (decomposed, b) = (self.spectra.families[family].decomposed, self.builder());
+        let decomposed = self.spectra.families[family].decomposed;
+        let steps = self.steps(decomposed);
+        let b = self.builder();
         let row = b.reshape(vector, &[1, decomposed.kept]);
-        let row = decomposed.slope(b, Step::Guard(check), row);
+        let row = steps.slope(b, Step::Guard(check), row);
         b.reshape(row, &[decomposed.kept])
     }
 
@@ -219,10 +223,8 @@ impl Jvp<'_> {
             let numerator = signed_sum(b, &[(1, dx), (-1, through_y)]);
             return Some(product(b, numerator, reciprocal));
         }
-        let slope = map(b, function, [x, y], result, [Some(ones), None]);
-        let through_x = slope
-            .zip(dx)
-            .map(|(slope, dx)| b.routine_on(Routine::Divided { adjoint: false }, &[x, result, slope, dx]));
+        let through_x = dx.and_then(|dx| self.matrix_slope(function, [x, y], dx));
+        let b = self.builder();
         let slope = (function == Function::Power)
             .then(|| map(b, function, [x, y], result, [None, Some(ones)]))
             .flatten();
@@ -233,7 +235,7 @@ impl Jvp<'_> {
 }
 
 /// True for a vector that is one number, repeated.
-fn is_uniform(builder: &Builder, value: Value) -> bool {
+pub(super) fn is_uniform(builder: &Builder, value: Value) -> bool {
     let Node { op, ty } = builder.node(value);
     let is_alike = |operand: &Value| builder.ty(*operand).rank() == 0 || is_uniform(builder, *operand);
     ty.rank() == 1
