@@ -331,6 +331,22 @@ mod tests {
     }
 
     #[test]
+    fn patches_that_overlap_or_leave_their_buffers_are_refused() {
+        let prepare = |second_offset: usize| {
+            let mut table = crate::ir::Table::default();
+            for offset in [0, second_offset] {
+                table.push(c128::ONE, [offset, 0, 0], &[Axis { extent: 4, strides: [1, 1, 0] }]);
+            }
+            let span = Call::new(Operation::Permute, &[Axis { extent: 8, strides: [1, 0, 0] }]);
+            let call = Call { table: Some(table.into()), ..span };
+            guarded(|| Kernel::new(&call, &[(DType::F64, 4)], (DType::F64, 8), Context::FREE).map(drop))?
+        };
+        assert_eq!((prepare(0), prepare(4)), (Ok(()), Ok(())));
+        assert!(prepare(3).unwrap_err().contains("overlap"));
+        assert!(prepare(5).unwrap_err().contains("does not fit"));
+    }
+
+    #[test]
     fn a_call_that_would_leave_its_buffers_is_refused() {
         let call = Call::new(Operation::Permute, &[Axis { extent: 4, strides: [1, 2, 0] }]);
         assert!(Kernel::check(&call, &[(DType::F64, 7)], (DType::F64, 4)).is_ok());
