@@ -19,7 +19,7 @@ pub(crate) fn mark_norm(norm: Tensor, x: &Tensor) -> Result<Tensor> {
     if x.traced().is_none() {
         return Ok(norm);
     }
-    let weighted = x.weighted(0.5)?;
+    let weighted = x.with_full_blocks()?.weighted(0.5)?;
     mark(&Mark::Norm, &norm.as_operand()?, &[weighted.stored().as_operand()?])
 }
 

@@ -184,6 +184,18 @@ impl Tensor {
         Ok(projected)
     }
 
+    /// A symmetric diagonal tensor with the zeros of its blocks stored, and any other as it is. The blocks are complex,
+    /// as the tangent of a real spectrum may be.
+    pub(crate) fn with_full_blocks(&self) -> Result<Self> {
+        let Some(structure) = self.structure().filter(|structure| structure.is_diagonal()) else {
+            return Ok(self.clone());
+        };
+        let operands = [self.as_operand()?];
+        symmetric(Key::new("full blocks", &operands), &operands, |builder, x| {
+            Stored::new(x[0], structure).full(builder, self.dtype().raise(crate::types::Kind::Complex))
+        })
+    }
+
     pub(crate) fn embedded(&self, structure: &Structure) -> Result<Self> {
         let operands = [self.stored().as_operand()?];
         operation(

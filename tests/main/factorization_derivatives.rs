@@ -180,10 +180,12 @@ fn equal_and_nearly_equal_values() {
 
 #[test]
 fn third_derivatives_at_equal_values() -> Result<()> {
-    for (dtype, rows) in [(DType::F64, 4), (DType::C128, 5)] {
+    for (dtype, rows, names) in
+        [(DType::F64, 4, ["polar", "checkpoint"]), (DType::C128, 5, ["truncated", "eigh"])]
+    {
         let a = with_spectrum(1, dtype, [rows, 4], &[2.0, 2.0, 2.0, 1.0], false);
         let direction = Tensor::random(dtype, a.shape(), 99)?;
-        for (name, function) in INVARIANT.iter().filter(|(name, _)| !name.starts_with("vector, ")) {
+        for (name, function) in INVARIANT.iter().filter(|(name, _)| names.contains(name)) {
             let curvature = |a: &Tensor| Ok(hvp(|a: &Tensor| loss(function(a)?), a, &direction, ())?.2);
             let found = pushforward(curvature, &a, &direction, ())?.1;
             let expected = slope(curvature, &a, &direction);

@@ -94,6 +94,11 @@ fn magnitudes_of_a_spectrum() -> Result<()> {
     let v = Tensor::new(array![[1.0, 2.0], [2.0, -3.0]])?;
     check_curvature("norm", |a| square(linalg::eigh_vals(a)?.norm()?), &v, 2.0)?;
     check_curvature("abs", |a| tensor!(sum(k; abs(linalg::eigh_vals(a)?[k]) ^ 2)), &v, 2.0)?;
+    let space = Space::new(SU2, [(0, 1), (1, 2)])?;
+    for dtype in [DType::F64, DType::C128] {
+        let x = Structure::new([&space], [&space])?.random(dtype, 0)?;
+        check_curvature("symmetric", |a| square(linalg::eigh_vals(a)?.norm()?), &(&x + x.adjoint()?)?, 2.0)?;
+    }
     // The dropped eigenvalue is `t` for `diag(2, t)`.
     let lost = |a: &Tensor| tensor!(d[k], e := eig_vals(a[a, b]; rank = 1); e ^ 2);
     let found = hvp(lost, array![[2.0, 0.0], [0.0, 0.0]], array![[0.0, 0.0], [0.0, 1.0]], ())?.2;

@@ -124,21 +124,14 @@ impl Jvp<'_> {
         }
     }
 
-    /// `x` and its tangent; for a function of a spectrum, its diagonal matrix and the block. `None` if `x` does not
-    /// move, or is a vector that was put together from spectra, whose blocks are lost.
+    /// `x` and its tangent; for a function of a spectrum, its diagonal matrix and the block.
     pub(in crate::diff) fn with_blocks(&mut self, x: Value) -> Option<(Value, Value)> {
         if self.spectra.values.contains_key(&x) {
             let block = self.block(x)?;
             let b = self.builder();
             return Some((operator(b, x, b.ty(block).dtype), block));
         }
-        let builder = &self.recording.builder;
-        let has_lost_blocks = !self.spectra.values.is_empty()
-            && builder
-                .ancestors([x], |value| builder.ty(value).rank() != 1)
-                .iter()
-                .any(|value| self.spectra.values.contains_key(value));
-        if has_lost_blocks { None } else { Some((x, self.tangent(x)?)) }
+        Some((x, self.tangent(x)?))
     }
 
     pub(super) fn block_as(&mut self, vector: Value, dtype: DType) -> Option<Value> {
