@@ -32,7 +32,7 @@ struct Formula(&'static str, LazyLock<Notation>);
 macro_rules! formula {
     ($text:literal) => {{
         static FORMULA: Formula =
-            Formula($text, LazyLock::new(|| Notation::parse($text).expect("it is well formed")));
+            Formula($text, LazyLock::new(|| Notation::internal($text).expect("it is well formed")));
         &FORMULA
     }};
 }

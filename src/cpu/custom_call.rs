@@ -37,7 +37,7 @@ pub(crate) fn run_call(
                 Vec::from_iter((0..types.len()).map(|k| shapes[k * count..][..count].to_vec()))
             });
             // SAFETY: XLA lends buffers of these types, and no other aliases a result.
-            return unsafe {
+            let outcome = unsafe {
                 run_routine(
                     (Routine::decode(words).ok_or(unknown)?, blocks.as_deref()),
                     &types,
@@ -45,6 +45,10 @@ pub(crate) fn run_call(
                     reads.len(),
                 )
             };
+            return outcome.map_err(|cause| {
+                let statement = list("statement").unwrap_or_default().iter();
+                cause + &String::from_iter(statement.filter_map(|code| char::from_u32(*code as u32)))
+            });
         }
         let (Some(call), [write]) = (Call::decode(attributes), writes) else { return Err(unknown.into()) };
         // An operand beyond those that the call reads is the result's old value, in the result's own memory.

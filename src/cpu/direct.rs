@@ -9,7 +9,7 @@ use super::chain::{self, Stage};
 use super::kernels::{self, Kernel, Team};
 use super::memory::{self, Buffer};
 use super::plan::{Plan, Slot, Source, Step};
-use crate::ir::Shapes;
+use crate::ir::{Location, Shapes};
 use crate::types::{Type, c128};
 use crate::{Error, Result};
 
@@ -37,7 +37,7 @@ enum Code {
     Call(Kernel),
     Repeat { body: Direct, count: usize, fixed: usize },
     Chain(chain::Prepared),
-    Linalg { routine: Routine, blocks: Option<Shapes>, types: Vec<Type>, reads: usize },
+    Linalg { routine: Routine, blocks: Option<Shapes>, types: Vec<Type>, reads: usize, location: Location },
 }
 
 /// A byte offset into the scratch memory, or else an index.
@@ -170,13 +170,14 @@ impl Direct {
                             address(scratch),
                         );
                     }
-                    Code::Linalg { routine, blocks, types, reads } => {
+                    Code::Linalg { routine, blocks, types, reads, location } => {
                         kernels::run_routine(
                             (*routine, blocks.as_deref()),
                             types,
                             &Vec::from_iter(places.iter().map(address)),
                             *reads,
-                        )?;
+                        )
+                        .map_err(|cause| cause + &location.statement())?;
                     }
                     Code::Repeat { body, count, fixed } => {
                         let round = std::cell::Cell::new(0i64);
@@ -206,11 +207,12 @@ impl Code {
             Stage::Step(Step::Repeat { body, count, operands, .. }) => {
                 Ok(Self::Repeat { body: Direct::new(body)?, count: *count, fixed: operands.len() })
             }
-            Stage::Step(Step::Linalg { routine, blocks, types, reads, .. }) => Ok(Self::Linalg {
+            Stage::Step(Step::Linalg { routine, blocks, types, reads, location, .. }) => Ok(Self::Linalg {
                 routine: *routine,
                 blocks: blocks.clone(),
                 types: types.clone(),
                 reads: reads.len(),
+                location: location.clone(),
             }),
             Stage::Chain(chain) => {
                 chain::Prepared::new(chain, plan).map(Self::Chain).map_err(Error::Execution)

@@ -56,6 +56,18 @@ enum Form {
     Einsum(Einsum),
 }
 
+impl Form {
+    fn items(&self) -> &[Item] {
+        if let Self::Statements(program) = self { &program.items } else { &[] }
+    }
+
+    fn factorizations(&self) -> impl Iterator<Item = &Factorization> {
+        self.items()
+            .iter()
+            .filter_map(|item| if let Item::Factorization(own) = item { Some(own) } else { None })
+    }
+}
+
 /// How a program is built.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -119,10 +131,15 @@ impl Notation {
         Self::new(text, None, ast::parse(text).map(Form::Statements))
     }
 
-    /// For text that is made again and again.
+    /// For text that the library has written, which would tell a user nothing if a factorization in it fails.
+    pub(crate) fn internal(text: &str) -> Result<Self> {
+        Ok(Self { source: Source::new(text, None, Vec::new()), ..Self::parse(text)? })
+    }
+
+    /// For such text that is made again and again.
     pub(crate) fn cached(text: &str) -> Result<Arc<Self>> {
         static KNOWN: Cache<Notation, String> = Cache::new();
-        KNOWN.get(text).map_or_else(|| Ok(KNOWN.put(text.into(), Self::parse(text)?, 0)), Ok)
+        KNOWN.get(text).map_or_else(|| Ok(KNOWN.put(text.into(), Self::internal(text)?, 0)), Ok)
     }
 
     /// Parses an einsum string with NumPy's meaning, such as `ik,kj->ij`.
@@ -140,7 +157,8 @@ impl Notation {
 
     fn new(text: &str, file: Option<String>, form: Result<Form, Diagnostic>) -> Result<Self> {
         let form = form.map_err(|fault| Error::Notation(fault.render(text, file.as_deref())))?;
-        Ok(Self { source: Source::new(text, file), form })
+        let statements = form.factorizations().map(|own| own.statement.clone()).collect();
+        Ok(Self { source: Source::new(text, file, statements), form })
     }
 
     /// True if the program names this operand, or takes its name for a constant such as `pi`. An einsum string names none.
@@ -191,22 +209,13 @@ impl Notation {
         &self.source.text
     }
 
-    fn items(&self) -> &[Item] {
-        if let Form::Statements(program) = &self.form { &program.items } else { &[] }
-    }
-
-    fn factorizations(&self) -> impl Iterator<Item = &Factorization> {
-        self.items()
-            .iter()
-            .filter_map(|item| if let Item::Factorization(own) = item { Some(own) } else { None })
-    }
-
     /// One for each factorization.
     pub(crate) fn truncations(&self, known: &dyn Known) -> Result<Vec<Truncation>> {
         let mut truncations = Vec::new();
-        for (line, item) in self.items().iter().enumerate() {
+        for (line, item) in self.form.items().iter().enumerate() {
             if let Item::Factorization(own) = item {
-                let named = |name: &_| numbers::value_after(&self.source, &self.items()[..line], name, known);
+                let named =
+                    |name: &_| numbers::value_after(&self.source, &self.form.items()[..line], name, known);
                 truncations
                     .push(settings::truncation(own, known, named).map_err(|fault| self.error(&fault))?);
             }
@@ -216,7 +225,7 @@ impl Notation {
 
     /// True if the operands' types alone do not tell which program runs.
     pub(crate) fn depends_on_numbers(&self, truncations: &[Truncation], has_symmetry: bool) -> bool {
-        self.factorizations().flat_map(|own| &own.settings).any(|(_, value)| value.name().is_some())
+        self.form.factorizations().flat_map(|own| &own.settings).any(|(_, value)| value.name().is_some())
             || truncations.iter().any(|truncation| !truncation.outline().is_fixed(has_symmetry))
     }
 
@@ -227,7 +236,7 @@ impl Notation {
         place: &str,
     ) -> Error {
         self.error(&stages::needs_fixed_rank(
-            self.factorizations().nth(factorization).expect("it has a cut"),
+            self.form.factorizations().nth(factorization).expect("it has a cut"),
             truncation,
             place,
         ))

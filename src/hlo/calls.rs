@@ -30,8 +30,9 @@ pub(super) fn lower(plan: &Plan, block: &mut Block, arguments: &[Ssa]) -> Vec<Ss
                 contents[*write] =
                     block.custom_call(&call.target(), &operands, &attributes, old.is_some(), &[ty]).pop();
             }
-            Step::Linalg { routine, blocks, types, reads, writes } => {
-                let results = block.routine((*routine, blocks.as_ref()), &read(&contents, reads), types);
+            Step::Linalg { routine, blocks, types, reads, writes, location } => {
+                let results =
+                    block.routine((*routine, blocks.as_ref()), &read(&contents, reads), types, location);
                 writes.iter().zip(results).for_each(|(slot, result)| contents[*slot] = Some(result));
             }
             Step::Repeat { body, count, operands, carried, .. } => {

@@ -2,24 +2,22 @@
 //!
 //! It takes and returns flat arrays, so that a tensor can change its shape without a copy.
 
-use tensorhlo_linalg::Routine;
-
 use super::module::{Block, Module, Ssa};
 use super::portable;
 use crate::Result;
-use crate::ir::{Exchange, Program};
+use crate::ir::{Exchange, Program, RoutineCall};
 use crate::types::{DType, Number, Type};
 
 /// What the portable lowering needs to know, and to tell, if it is for a device.
 pub(super) struct Placement {
     pub replicas: usize,
     /// Each factorization, with 0 or the number of its [`Fault`](tensorhlo_linalg::Fault).
-    pub faults: Vec<(Routine, Ssa)>,
+    pub faults: Vec<(RoutineCall, Ssa)>,
 }
 
 impl Program {
     /// Also returns the factorizations. If there are any, a last result has an `i32` for each: 0, or its fault.
-    pub(crate) fn for_device(&self, replicas: usize) -> Result<(Module, Vec<Routine>)> {
+    pub(crate) fn for_device(&self, replicas: usize) -> Result<(Module, Vec<RoutineCall>)> {
         self.check_tables()?;
         let mut placement = Placement { replicas, faults: Vec::new() };
         let flat = self.operands().map(|(_, ty)| ty.flat());

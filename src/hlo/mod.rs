@@ -37,14 +37,28 @@ pub(crate) fn routine_target(name: &str) -> String {
 impl Program {
     /// Lowers the program. This needs no plugin.
     pub fn stablehlo(&self, target: Target) -> Result<Module> {
+        self.module(target, false)
+    }
+
+    /// The same for the host's plugin, where a matrix routine that fails must name its statement.
+    pub(crate) fn stablehlo_to_run(&self, target: Target) -> Result<Module> {
+        self.module(target, true)
+    }
+
+    fn module(&self, target: Target, names_statements: bool) -> Result<Module> {
         self.check_sizes()?;
         if target == Target::Portable {
             self.check_tables()?;
         }
         let types = self.operands().map(|(_, ty)| ty.clone());
-        Ok(Module::new(self, types, |block, arguments| match target {
-            Target::Portable => portable::lower(self, block, arguments, None),
-            Target::Cpu => calls::lower(&crate::cpu::Plan::new(self, &Default::default()), block, arguments),
+        Ok(Module::new(self, types, |block, arguments| {
+            block.names_statements = names_statements;
+            match target {
+                Target::Portable => portable::lower(self, block, arguments, None),
+                Target::Cpu => {
+                    calls::lower(&crate::cpu::Plan::new(self, &Default::default()), block, arguments)
+                }
+            }
         }))
     }
 

@@ -29,6 +29,8 @@ pub(super) struct Block {
     locations: Vec<Location>,
     /// That of the operations to come.
     pub location: Location,
+    /// Each matrix routine carries the text of its statement, for the message if it fails.
+    pub names_statements: bool,
     /// Data that `main` takes after the operands. Only a function's own block has any.
     tables: IndexSet<(Type, Vec<u8>)>,
 }
@@ -137,7 +139,11 @@ impl Block {
 
     /// A region of an operation of this block, in both forms. `build` is given its arguments, and returns its results.
     pub fn nested(&self, types: &[Type], build: impl FnOnce(&mut Self, &[Ssa]) -> Vec<Ssa>) -> [String; 2] {
-        let mut inner = Self { prefix: format!("{}r", self.prefix), ..Self::default() };
+        let mut inner = Self {
+            prefix: format!("{}r", self.prefix),
+            names_statements: self.names_statements,
+            ..Self::default()
+        };
         let arguments = inner.arguments(types.iter().cloned());
         let results = build(&mut inner, &arguments);
         assert!(inner.tables.is_empty(), "block operations are never sliced");

@@ -4,7 +4,7 @@ use tensorhlo_linalg::Routine;
 
 use super::literal::{array, literal};
 use super::module::{Block, Ssa, mask_type, tensor_type, types};
-use crate::ir::Shapes;
+use crate::ir::{Location, Shapes};
 use crate::types::{DType, Dims, Number, Type, join};
 
 /// Axes of the left and of the right operand that belong together.
@@ -404,6 +404,7 @@ impl Block {
         (routine, blocks): (Routine, Option<&Shapes>),
         operands: &[Ssa],
         types: &[Type],
+        location: &Location,
     ) -> Vec<Ssa> {
         let operands = Vec::from_iter(operands.iter().zip(types).map(|(x, ty)| self.reshape(x, &ty.shape)));
         let (target, mut config) =
@@ -411,6 +412,10 @@ impl Block {
         config.extend(blocks.map(|shapes| {
             ("shapes", shapes.iter().flatten().flatten().map(|extent| *extent as i64).collect())
         }));
+        if self.names_statements {
+            let characters = Vec::from_iter(location.statement().chars().map(|character| character as i64));
+            config.extend((!characters.is_empty()).then_some(("statement", characters)));
+        }
         self.custom_call(&target, &Vec::from_iter(&operands), &config, false, &types[operands.len()..])
     }
 }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::device::Placement;
 use super::labelled::Labelled;
 use super::module::{Block, Ssa};
-use crate::ir::{Factor, Function, Node, Op, Program, Term, Value, Window};
+use crate::ir::{Factor, Function, Node, Op, Program, RoutineCall, Term, Value, Window};
 use crate::simplify::MatrixOperands;
 use crate::types::{DType, Dims, Kind, Number, Type, volume};
 
@@ -77,13 +77,17 @@ impl Lowering<'_> {
                 let operands = Vec::from_iter(linalg.operands.iter().map(|operand| self.in_order(*operand)));
                 let (routine, types) =
                     ((linalg.routine, linalg.blocks.as_ref()), program.signature(value, linalg));
+                let location = &program.locations[value.0];
                 let mut all = match &mut self.placement {
                     Some(placement) => {
                         let (results, fault) = self.block.factorize(routine, &operands[0], &types[1..]);
-                        placement.faults.push((linalg.routine, fault));
+                        placement.faults.push((
+                            RoutineCall { routine: linalg.routine, location: location.clone() },
+                            fault,
+                        ));
                         results
                     }
-                    None => self.block.routine(routine, &operands, &types),
+                    None => self.block.routine(routine, &operands, &types, location),
                 };
                 self.results.insert(value, all.split_off(1));
                 Labelled::plain(all.remove(0))

@@ -172,7 +172,7 @@ impl Interpreter<'_> {
             operands.iter().map(|x| &**x),
             results.iter_mut().map(|x| &mut **x),
         )
-        .map_err(Error::Execution)?;
+        .map_err(|cause| Error::Execution(cause + &self.program.locations[value.0].statement()))?;
         let mut results =
             results.iter().zip(&types[count..]).map(|(bytes, ty)| ty.dtype.numbers(bytes).collect());
         let first = results.next().unwrap_or_default();

@@ -31,7 +31,7 @@ pub(crate) use decomposed::{Decomposed, Piece, Truncated};
 pub(crate) use exponent::Exponents;
 pub(crate) use function::Function;
 pub(crate) use linalg::{Linalg, Shapes, run as run_routine, scalar};
-pub(crate) use location::{Location, Source};
+pub(crate) use location::{Location, RoutineCall, Source};
 pub(crate) use loops::{Axis, LHS, OUT, RHS, offsets, simplify};
 pub(crate) use matrix::Side;
 pub(crate) use op::{Exchange, Factor, Mark, Node, Op, Repeat, Scale, Shared, Shift, Term, Value, Window};

@@ -86,6 +86,7 @@ impl Program {
     fn part(&self, values: &[Value], writes: &[Value]) -> (Self, Vec<Value>) {
         let (mut builder, mut inside, mut inputs) = (Builder::default(), HashMap::default(), IndexMap::new());
         for value in values {
+            builder.follow(self, *value);
             let Node { op, ty } = self.node(*value);
             let op = op.map_operands(|operand| match (inside.get(&operand), self.node(operand)) {
                 (Some(known), _) => *known,

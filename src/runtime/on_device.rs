@@ -2,12 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 
-use tensorhlo_linalg::Routine;
-
 use super::{Engine, Executable, xla};
 use crate::cache::lock;
 use crate::device::Place;
-use crate::ir::{Apart, Op, Program, Segments};
+use crate::ir::{Apart, Op, Program, RoutineCall, Segments};
 use crate::tensor::Checks;
 use crate::types::{DType, Type};
 use crate::{Device, Module, Result, Tensor, pjrt};
@@ -28,7 +26,7 @@ struct Compiled {
     executable: pjrt::Executable,
     results: Vec<Type>,
     /// The factorizations whose faults come after the results.
-    routines: Arc<[Routine]>,
+    routines: Arc<[RoutineCall]>,
 }
 
 impl OnDevice {
@@ -68,7 +66,7 @@ impl OnDevice {
 }
 
 impl Compiled {
-    fn new(program: &Program, (module, routines): (Module, Vec<Routine>), place: &Place) -> Result<Self> {
+    fn new(program: &Program, (module, routines): (Module, Vec<RoutineCall>), place: &Place) -> Result<Self> {
         let results = Vec::from_iter(program.results().map(|(_, ty)| ty.clone()));
         let mut returned = results.clone();
         if !routines.is_empty() {

@@ -13,7 +13,7 @@ const WORTH_KEEPING: usize = 64;
 
 /// For operands and results on the host.
 pub(super) fn compile(program: &Program, target: Target) -> Result<pjrt::Executable> {
-    let (module, backend) = (program.stablehlo(target)?, Backend::xla()?);
+    let (module, backend) = (program.stablehlo_to_run(target)?, Backend::xla()?);
     if module.has_custom_call() {
         backend.need_kernels()?;
     }

@@ -4,9 +4,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use tensorhlo_linalg::{Fault, Routine};
+use tensorhlo_linalg::Fault;
 
 use super::Tensor;
+use crate::ir::RoutineCall;
 use crate::{Error, Result};
 
 /// With more than these open, a call waits for the oldest.
@@ -19,7 +20,7 @@ pub(crate) struct Checks(Vec<Arc<Check>>);
 struct Check {
     /// For each routine, 0 or the number of its fault.
     faults: Tensor,
-    routines: Arc<[Routine]>,
+    routines: Arc<[RoutineCall]>,
     has_passed: AtomicBool,
 }
 
@@ -38,16 +39,16 @@ impl Checks {
         Ok(Self(open))
     }
 
-    pub fn add(&mut self, faults: Tensor, routines: Arc<[Routine]>) {
+    pub fn add(&mut self, faults: Tensor, routines: Arc<[RoutineCall]>) {
         self.0.push(Arc::new(Check { faults, routines, has_passed: false.into() }));
     }
 
     /// Waits for them.
     pub fn settle(&self) -> Result<()> {
         for Check { faults, routines, has_passed } in self.0.iter().map(Arc::as_ref) {
-            for (number, routine) in faults.as_slice::<i32>()?.iter().zip(&**routines) {
+            for (number, call) in faults.as_slice::<i32>()?.iter().zip(&**routines) {
                 if let Some(fault) = Fault::ALL.into_iter().find(|fault| *fault as i32 == *number) {
-                    return Err(Error::Execution(fault.message(*routine)));
+                    return Err(Error::Execution(fault.message(call.routine) + &call.location.statement()));
                 }
             }
             has_passed.store(true, Ordering::Relaxed);

@@ -1,9 +1,48 @@
 //! How factorizations are written, in text, in the macro and on the command line.
 
-use tensorhlo::{DType, Engine, Notation, NumpyFile, Options, Result, Tensor, linalg, tensor};
+use tensorhlo::symmetry::{Space, Structure, U1};
+use tensorhlo::{DType, Engine, Notation, NumpyFile, Options, Result, Tensor, gradient, jit, linalg, tensor};
 
 use crate::snapshot;
 use crate::support::*;
+
+#[test]
+pub fn a_factorization_that_fails_names_its_statement() -> Result<()> {
+    let good = real(&[2, 2], &[2.0, 1.0, 1.0, 2.0]);
+    let bad = real(&[2, 2], &[f64::NAN, 1.0, 1.0, 2.0]);
+    let space = Space::new(U1, [(0, 2)])?;
+    let structure = Structure::new([&space], [&space])?;
+    let symmetric = |matrix: &Tensor| structure.with_parameters(matrix.parameters()?);
+    let statements = [
+        "U[a;k], S[k;l], X[l;b] := svd(B[a;b])",
+        "U[a;k], S[k;l], X[l;b] := svd(B[a;b]; rtol=0.1)",
+        "D[k;l], X[a;k] := eigh(B[a;b])",
+        "Q[a;k], X[k;b] := qr(B[a;c] * A[c;b])",
+        "X[a;b] := inverse(B[a;b])",
+        "X[a;b] := expm(B[a;b])",
+    ];
+    for (a, b) in [(symmetric(&good)?, symmetric(&bad)?), (good, bad.clone())] {
+        for statement in statements {
+            let source = format!(
+                "P[a;k], T[k;l], W[l;b] := svd(A[a;b])\n\nY[a;b] := A[a;b]; {statement}; Z[a;b] := expm(Y[a;b])\nreturn W, X, Z"
+            );
+            let notation = Notation::parse(&source)?;
+            for engine in engines() {
+                let results = engine.scope(|| notation.run(&[("A", &a), ("B", &b)], &Options::default()));
+                let message = fault(results.and_then(|results| results[1].1.wait()));
+                assert!(message.ends_with(&format!(" --> line 3: {statement}")), "{engine:?}: {message}");
+            }
+        }
+    }
+    let root = |x: &Tensor| tensor!(d[k, l], v[a, k] := eigh(x[a, b]); sqrt(d[k, k]) * sqrt(d[l, l]));
+    for outcome in [root(&bad), jit(root).call(&bad), gradient(root, &bad, ())] {
+        let message = fault(outcome.and_then(|result| result.wait()));
+        assert!(message.contains("line 1: d[k, l], v[a, k] := eigh(x[a, b])"), "{message}");
+    }
+    // A plain function has no statement of the user's.
+    assert!(!fault(linalg::inverse(&bad).and_then(|result| result.wait())).contains("line"));
+    Ok(())
+}
 
 #[test]
 fn the_labels_say_how_to_split() {

@@ -14,7 +14,7 @@ use super::call::{Call, LHS, OUT, Operation, Shift};
 use super::chain;
 use super::kernels::Context;
 use super::layout::{self, Layout};
-use crate::ir::{Linalg, Node, Op, Program, Repeat, Shapes, Value, Window};
+use crate::ir::{Linalg, Location, Node, Op, Program, Repeat, Shapes, Value, Window};
 use crate::types::{DType, Dims, Number, Type, row_major};
 
 /// From this rank and length of an intermediate on, layouts that are chosen one by one can get in each other's way.
@@ -81,6 +81,7 @@ pub(crate) enum Step {
         types: Vec<Type>,
         reads: Vec<usize>,
         writes: Vec<usize>,
+        location: Location,
     },
 }
 
@@ -387,6 +388,7 @@ impl Planner<'_> {
             types,
             reads,
             writes,
+            location: self.program.locations[value.0].clone(),
         });
         linalg.operands.iter().for_each(|operand| self.release(*operand));
         self.define(value, views[0].clone());

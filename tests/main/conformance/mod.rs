@@ -65,6 +65,7 @@ borrowed! {
     factorizations: svd truncated_svd eigh eig qr_and_lq polar_and_null_spaces solve_inverse_and_functions
         bad_matrices_are_errors_that_name_the_operation;
     factorization_derivatives: gradients_at_equal_and_zero_values_hold_at_any_scale;
+    factorization_notation: a_factorization_that_fails_names_its_statement;
     hard_matrices: qr_keeps_a_small_column;
     truncation: a_filter_keeps_the_vectors_of_its_values the_kept_sizes_select_the_next_stage;
     tensorkit: contractions;
