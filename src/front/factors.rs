@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use tensorhlo_grammar::{Diagnostic, Factorization, Method, Part};
+use tensorhlo_grammar::{Diagnostic, Factorization, Method, Part, normalize};
 use tensorhlo_linalg::{Kind as Family, Order, Routine, Setting};
 
+use super::Options;
 use super::statement::{Result, Scope};
-use crate::ir::{Builder, Matrix, Piece, Side, Truncated};
+use crate::ir::{Builder, Matrix, Piece, Side, Truncated, Value};
 use crate::symmetry::{Sector, Symmetry};
 use crate::truncation::Outline;
 use crate::types::{Kind, Number, Type};
@@ -114,6 +115,18 @@ impl Scope<'_> {
         }]))
     }
 
+    fn takes_hermitian_part(&self, matrix: Value) -> bool {
+        let Options { hermitian_part, hermitian_part_from: names, .. } = self.options;
+        if *hermitian_part || names.is_empty() {
+            return *hermitian_part;
+        }
+        let sources = self.builder.ancestors([matrix], |_| false);
+        names
+            .iter()
+            .filter_map(|name| self.builder.input_named(&normalize(name)))
+            .any(|input| sources.contains(&input))
+    }
+
     fn decompose(
         &mut self,
         factorization: &Factorization,
@@ -129,11 +142,12 @@ impl Scope<'_> {
             );
             return Err(Diagnostic::new(message).at(&factorization.span));
         }
+        let checks = !self.takes_hermitian_part(a.value);
         let (b, is_eig, sizes) = (&mut self.builder, kind == Family::Eig, a.shaped(|_, [m, n]| [m.min(n)]));
         let dtype = b.ty(a.value).dtype.raise(if is_eig { Kind::Complex } else { Kind::Real });
         let order =
             outline.order.unwrap_or(if kind == Family::Eigh { Order::Lowest } else { Order::Largest });
-        let routine = Routine::Decompose { kind, order, lifts: false, checks: !self.options.hermitian_part };
+        let routine = Routine::Decompose { kind, order, lifts: false, checks };
         let mut results = vec![
             (if is_eig { dtype } else { dtype.real() }, sizes.clone()),
             (dtype, a.shaped(|k, [m, _]| [m, sizes[k][0]])),

@@ -93,6 +93,8 @@ pub struct Options {
     pub numbers: Vec<(String, Number)>,
     /// `eigh` takes the Hermitian part of any matrix, instead of refusing one that is not Hermitian.
     pub hermitian_part: bool,
+    /// The same, but only for matrices that are computed from these operands.
+    pub hermitian_part_from: Vec<String>,
 }
 
 impl Options {

@@ -63,6 +63,10 @@ impl Builder {
         self.push(Op::Input(self.inputs.len() - 1), ty)
     }
 
+    pub fn input_named(&self, name: &str) -> Option<Value> {
+        self.inputs.iter().position(|own| own == name).map(Value)
+    }
+
     pub fn constant(&mut self, number: Number, ty: Type) -> Value {
         self.push(Op::Constant(ty.dtype.round(number)), ty)
     }

@@ -167,6 +167,18 @@ fn a_setting_may_come_from_a_file() -> tensorhlo::Result<()> {
 }
 
 #[test]
+fn only_random_data_is_made_hermitian() -> tensorhlo::Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("data.npz").display().to_string();
+    tensorhlo::write_npz(&path, [("A", &crate::support::real(&[2, 2], &[0.0, 1.0, 0.0, 0.0]))])?;
+    let beside = "d[k] := eigh_vals(A[a,b]); s = X[a,a]; return d, s";
+    assert!(refused(&mut code_hlo(&["run", beside, &path, "X=f64[2,2]"]), 1).contains("Hermitian"));
+    let mixed = printed(&["run", "d[k] := eigh_vals(A[a,b] + X[a,b])", &path, "X=f64[2,2]"]);
+    assert_eq!(serde_json::from_str::<Vec<f64>>(&mixed).unwrap().len(), 2);
+    Ok(())
+}
+
+#[test]
 fn bench() {
     let report: Value =
         serde_json::from_str(&printed(&["bench", "--json", "--einsum=ik,kj->ij", "c64[8,8]", "f64[8,8]"]))

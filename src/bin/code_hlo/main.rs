@@ -114,7 +114,7 @@ fn execute(job: &Job, ranks: Option<&Ranks>, out: &mut impl Write) -> Result<(),
     (options.grad, options.jvp) = (job.flags.grad.clone(), job.flags.jvp.clone());
     options.numbers = operands.numbers()?;
     // Random data is not Hermitian.
-    options.hermitian_part = operands.has_random();
+    options.hermitian_part_from = operands.random();
     let types = operands.types()?;
     let types: Vec<_> = types.iter().map(|(name, ty)| (name.as_str(), ty.clone())).collect();
     let target = job.flags.target.map_or(Target::Cpu, Into::into);

@@ -177,11 +177,10 @@ impl Operands {
         Ok(numbers)
     }
 
-    /// True if some data is made up.
-    pub fn has_random(&self) -> bool {
-        self.entries
-            .iter()
-            .any(|(name, origin)| matches!(origin, Origin::Random(_)) && !name.contains("tangent_"))
+    /// The names of the operands whose data is made up.
+    pub fn random(&self) -> Vec<String> {
+        let random = self.entries.iter().filter(|(_, origin)| matches!(origin, Origin::Random(_)));
+        random.map(|(name, _)| name.clone()).collect()
     }
 
     pub fn load(&mut self, device: Device) -> tensorhlo::Result<Vec<Value>> {
