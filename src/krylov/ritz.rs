@@ -101,7 +101,10 @@ pub(super) fn search(
             let vector = vector::combination(&space.basis, &ritz.vectors.columns[0])?;
             let may_be_drowned =
                 wanted == Wanted::Lowest && value.norm() < 10.0 * floor && settings.budget.is_none();
-            is_drowned = may_be_drowned && hides_cluster(operator, &vector, &locked, space.norm)?;
+            let next_value = ritz.values.iter().map(|value| value.re).find(|value| *value >= 10.0 * floor);
+            // Values from `small` on may have been locked, and are then not among the Ritz values.
+            let gap = next_value.unwrap_or(small).min(small);
+            is_drowned = may_be_drowned && hides_cluster(operator, &vector, gap)?;
             if !is_drowned {
                 return Ok(RitzPair { value, vector, residual, is_small });
             }
@@ -127,17 +130,18 @@ pub(super) fn search(
     }
 }
 
-/// For a `unit` vector whose Ritz value is lost in the rounding errors of a space with this `norm`: true if it mixes
-/// several distinct values, and false if its value is 0 as far as the map can tell.
+/// For a `unit` vector whose Ritz value is lost in the rounding errors of its space: true if it mixes several distinct
+/// values, and false if its value is 0 as far as the map can tell. No value that is not lost is below `gap`.
 ///
-/// Near a null vector, the Rayleigh quotient is of second order in the residual, or else a rounding error of the map.
-fn hides_cluster(operator: &mut Operator, unit: &Tensor, locked: &[Tensor], norm: f64) -> Result<bool> {
+/// Near a null vector, the Rayleigh quotient is at most `residual² / gap`, or else a rounding error of the map.
+fn hides_cluster(operator: &mut Operator, unit: &Tensor, gap: f64) -> Result<bool> {
     let mut alone = Arnoldi::new(unit.clone());
-    alone.extend(operator, locked)?;
+    alone.extend(operator, &[])?;
     let quotient = alone.matrix.columns[0][0].norm();
     let residual = alone.matrix.coupling();
-    let second_order = (residual / norm * residual).max(operator.epsilon.powi(2) * operator.norm);
-    if residual <= 0.01 * quotient || quotient <= 1e4 * second_order {
+    let is_resolved = residual <= 0.01 * quotient;
+    let is_second_order = quotient <= residual * (100.0 * residual / gap).max(operator.epsilon.cbrt());
+    if is_resolved || is_second_order {
         return Ok(false);
     }
     Ok(quotient > 1e4 * operator.rounding_error(unit)?)

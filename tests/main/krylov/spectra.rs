@@ -75,6 +75,22 @@ fn values_below_the_rounding_of_the_norm_are_found_or_refused() -> Result<()> {
 }
 
 #[test]
+fn a_zero_below_a_small_gap_is_not_refused() -> Result<()> {
+    for penalty in [1e5, 1e8, 1e10] {
+        let h = diag(&Vec::from_iter(ramp(21).chain([penalty; 40])));
+        let found = Krylov::default().lowest(times(&h), &Tensor::random(DType::F64, &[61], 0)?, 1)?;
+        assert_values(&found.values, &[0.0], penalty * f64::EPSILON);
+    }
+    let h = diag(&Vec::from_iter([0.0, 1e-7].into_iter().chain(ramp(40).map(|x| 1.0 + x))));
+    assert_values(
+        &Krylov::default().lowest(times(&h), &filled(DType::F64, &[42], 1.0), 1)?.values,
+        &[0.0],
+        1e-15,
+    );
+    Ok(())
+}
+
+#[test]
 fn a_huge_first_value_does_not_drown_the_next() -> Result<()> {
     let spectrum = Vec::from_iter([-1e12].into_iter().chain(ramp(21).map(|x| x - 2.0)));
     let (h, start) = (diag(&spectrum), filled(DType::F64, &[22], 1.0));
