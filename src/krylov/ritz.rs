@@ -71,7 +71,7 @@ pub(super) fn search(
         if is_small && wanted == Wanted::Lowest && can_start_again {
             let outliers = outliers(&space, &ritz, small, operator.epsilon)?;
             if !outliers.is_empty() && locked.len() + outliers.len() <= most_locked {
-                let more_locked = [&locked[..], &outliers].concat();
+                let more_locked = with_outliers(operator, &locked, &outliers)?;
                 if let Some(rest) = vector::part_beside(guess.clone(), &more_locked)? {
                     locked = more_locked;
                     space = Arnoldi::new(rest.unit);
@@ -85,8 +85,7 @@ pub(super) fn search(
         // Beside large locked values, the rounding errors of the map may be all that is left of it.
         let is_dwarfed = space.norm < tolerance.sqrt() * operator.norm;
         if is_dwarfed && measured_rounding.is_none() && settings.budget.is_none() {
-            let leak_from_locked = operator.epsilon.powi(2) * operator.norm;
-            measured_rounding = Some(operator.rounding_error(&space.basis[0])? + leak_from_locked);
+            measured_rounding = Some(operator.rounding_error(&space.basis[0])?);
         }
         let rounding = measured_rounding.unwrap_or(0.0).max(operator.epsilon * space.norm);
         let floor = 4.0 * rounding;
@@ -195,6 +194,17 @@ fn outliers(space: &Arnoldi, ritz: &Eigensystem, small: f64, epsilon: f64) -> Re
         return Ok(Vec::new());
     }
     large.map(|weights| vector::combination(&space.basis, weights)).collect()
+}
+
+/// `locked` and then the ascending `outliers`, each after one step of the power method. That shrinks their errors along the
+/// small values by the ratio of the two, where an error `δ` would otherwise shift those values by `δ²‖A‖`.
+fn with_outliers(operator: &mut Operator, locked: &[Tensor], outliers: &[Tensor]) -> Result<Vec<Tensor>> {
+    let mut all = locked.to_vec();
+    for outlier in outliers.iter().rev() {
+        let sharpened = vector::part_beside(operator.apply(outlier)?, &all)?;
+        all.extend(sharpened.map(|part| part.unit));
+    }
+    Ok(all)
 }
 
 /// Orthonormal columns that span the first half of the Ritz vectors, or fewer. Those of a matrix that is far from normal

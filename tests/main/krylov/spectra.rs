@@ -50,7 +50,8 @@ fn a_symmetric_map_may_have_a_null_space() -> Result<()> {
 
 #[test]
 fn huge_values_do_not_drown_the_lowest() -> Result<()> {
-    let outliers: [&[f64]; 6] = [&[1e12], &[1e7], &[1e16], &[1e20], &[1e12, 1e12, 3e12], &[1e15, 1e8]];
+    let outliers: [&[f64]; 8] =
+        [&[1e12], &[1e7], &[1e16], &[1e20], &[1e30], &[1e100], &[1e12, 1e12, 3e12], &[1e15, 1e8]];
     for outliers in outliers {
         let spectrum =
             Vec::from_iter(ramp(if outliers == [1e12] { 199 } else { 21 }).chain(outliers.iter().copied()));
