@@ -81,7 +81,8 @@ pub struct Options {
     /// [`Program::load`] does the same with the machine's memory as the limit.
     pub memory_limit: Option<u64>,
     /// Carries decimal exponents apart, for values that no float can hold. Each result `x` then has a largest
-    /// magnitude of 1, and is followed by the scalar `x_log10`.
+    /// magnitude of 1, and is followed by the scalar `x_log10`. A tensor has one exponent, and it is an error if
+    /// elements too small for that may decide a result.
     pub split_exponent: bool,
     /// Adds the result `grad_A` for each operand named here, or for all if the list is empty. The cotangent of a
     /// result `C` is the operand `cotangent_C`; if there is none for any result, it is all ones.

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::module::{Block, Ssa};
+use super::ops::accumulator;
 use crate::ir::{Axis, LHS, OUT, Patch, RHS, Table, offsets};
 use crate::types::{DType, Number, Type, c128};
 
@@ -148,12 +149,14 @@ impl Block {
             }
             let product = match &factors[..] {
                 [a, b] if [m, k, n] == [1; 3] => self.elementwise("multiply", &[a, b]),
-                [a, b] => self.dot_general(
-                    [a, b],
-                    &[vec![0], vec![0]],
-                    &[vec![2], vec![1]],
-                    Type::new(ty.dtype, &[count, m, n]),
-                ),
+                [a, b] => {
+                    let dtype = accumulator(ty.dtype, k as f64, m.min(n) as f64);
+                    let [a, b] = [a, b].map(|factor| self.cast(factor, dtype));
+                    let (batch, summed) = ([vec![0], vec![0]], [vec![2], vec![1]]);
+                    let product =
+                        self.dot_general([&a, &b], &batch, &summed, Type::new(dtype, &[count, m, n]));
+                    self.cast(&product, ty.dtype)
+                }
                 _ => factors.remove(0),
             };
             results.push(self.reshape(&product, &[count * m * n]));

@@ -10,6 +10,18 @@ use crate::types::{DType, Dims, Number, Type, join};
 /// Axes of the left and of the right operand that belong together.
 pub(super) type Paired = [Vec<usize>; 2];
 
+/// A sum in single precision of more terms than this is done in double precision, since XLA and IREE add the terms one
+/// after another.
+const LONG_SUM: f64 = 8192.0;
+/// Products that use each element more often than this stay in single precision, where they are faster.
+const THIN_PRODUCT: f64 = 16.0;
+
+/// The type in which to add up sums of this many `terms`, which use each element of their largest operand `reuse` times.
+pub(super) fn accumulator(dtype: DType, terms: f64, reuse: f64) -> DType {
+    let is_lossy = dtype.real() == DType::F32 && terms > LONG_SUM * reuse && reuse <= THIN_PRODUCT;
+    if is_lossy { dtype.promote(DType::F64) } else { dtype }
+}
+
 /// An operation with one result, on its way to becoming text.
 struct Operation<'a> {
     name: &'a str,

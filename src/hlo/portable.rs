@@ -8,15 +8,10 @@ use foldhash::HashMap;
 use super::device::Placement;
 use super::labelled::Labelled;
 use super::module::{Block, Ssa};
+use super::ops::accumulator;
 use crate::ir::{Factor, Function, Node, Op, Program, RoutineCall, Term, Value, Window};
 use crate::simplify::MatrixOperands;
 use crate::types::{DType, Dims, Kind, Number, Type, volume};
-
-/// A sum in single precision of more terms than this is done in double precision, since XLA and IREE add the terms one
-/// after another.
-const LONG_SUM: f64 = 8192.0;
-/// Products that use each element more often than this stay in single precision, where they are faster.
-const THIN_PRODUCT: f64 = 16.0;
 
 pub(super) fn lower(
     program: &Program,
@@ -189,10 +184,7 @@ impl Lowering<'_> {
     /// The type in which a product or a trace adds its terms.
     fn accumulator(&self, node: &Node) -> DType {
         let terms = volume(self.program.extents(node).into_iter().skip(node.ty.rank()));
-        let reuse = self.program.reuse(node);
-        let is_lossy =
-            node.ty.dtype.real() == DType::F32 && terms > LONG_SUM * reuse && reuse <= THIN_PRODUCT;
-        if is_lossy { node.ty.dtype.promote(DType::F64) } else { node.ty.dtype }
+        accumulator(node.ty.dtype, terms, self.program.reuse(node))
     }
 
     fn contract(&mut self, factors: &[Factor; 2], node: &Node) -> Labelled {

@@ -6,6 +6,9 @@ use crate::support::{assert_close, engines, execute, filled, options, or_device,
 
 const HALVES: [DType; 2] = [DType::F16, DType::BF16];
 
+/// What rounding can do within one box of the kernels, where each lane adds about 2,000 equal terms in `f32`.
+const WITHIN_A_BOX: f64 = 3e-5;
+
 fn tenths(dtype: DType, shape: &[usize]) -> Tensor {
     let len = shape.iter().product();
     match dtype {
@@ -47,6 +50,21 @@ pub fn long_sums_of_every_form_on_the_portable_target() {
             let sum = run(source, &operands, or_device(Engine::Pjrt(Target::Portable)));
             assert_all_near(&sum, term * TERMS as f64, 1e-6);
         }
+    }
+}
+
+#[test]
+fn a_long_sum_over_a_symmetric_tensor() {
+    let ty = "f32[U1(0=>900,1=>500); U1(0=>900,1=>500)]".parse().unwrap();
+    let tensorhlo::OperandType::Symmetric(dtype, structure) = ty else { panic!("{ty}") };
+    let len = structure.parameters();
+    let x = structure.with_parameters(tenths(dtype, &[len])).unwrap();
+    for engine in [Engine::Direct, Engine::Pjrt(Target::Portable)] {
+        assert_all_near(
+            &run("s = conj(x[i;j])*x[i;j]", &[("x", &x)], engine),
+            0.01 * len as f64,
+            WITHIN_A_BOX,
+        );
     }
 }
 

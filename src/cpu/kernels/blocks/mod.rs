@@ -27,6 +27,8 @@ const PER_PATCH: f64 = 60.0;
 const LARGE: [f64; 2] = [4e6, 1e5];
 /// How many tasks each thread is given, so that all end at about the same time.
 const TASKS_PER_THREAD: f64 = 8.0;
+/// A sum in single precision of more terms than this goes to the dense kernels, which gather it in double precision.
+const LONG_SUM: usize = 1 << 15;
 /// The most elements that are transposed as one tile.
 const LARGEST_TILE: usize = 4096;
 
@@ -118,7 +120,10 @@ impl Blocks {
             });
             let swapped = (arity == 2).then(|| Small::orientation(group, dtype)).flatten();
             let each = cost / group.len() as f64;
-            if each > LARGE[0] || each > LARGE[1] && cost > share && swapped.is_none() {
+            let is_long =
+                |patch: &Patch| tiles::size(patch.axes) > LONG_SUM * tiles::elements(patch.axes, OUT);
+            let is_lossy = dtype.real() == DType::F32 && group.iter().any(is_long);
+            if is_lossy || each > LARGE[0] || each > LARGE[1] && cost > share && swapped.is_none() {
                 kernel.large.extend(
                     heads
                         .zip(group)
