@@ -105,7 +105,7 @@ fn adding_a_scalar_is_an_error_that_names_both_meanings() -> Result<()> {
 #[test]
 fn a_shifted_diagonal_has_a_gradient_at_zero() -> Result<()> {
     let shifted = |s: &Tensor| tensor!(t[k, l] := inv(s[k, l] + s[k, l]^0); t[k, k]);
-    assert_eq!(gradient(shifted, &diag(&[1.0, 0.0]), ())?.to_string(), "diag([-0.25, -1.0])");
+    assert_eq!(gradient(shifted, diag(&[1.0, 0.0]), ())?.to_string(), "diag([-0.25, -1.0])");
     Ok(())
 }
 
