@@ -5,4 +5,6 @@
 #[path = "../../tests/main/fuzz_target.rs"]
 mod fuzz_target;
 
-libfuzzer_sys::fuzz_target!(|text: &str| _ = fuzz_target::check(text));
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    fuzz_target::check(text);
+});
