@@ -8,10 +8,13 @@ use super::diagonal::scale_first;
 use super::expression::{Legs, Lowering, Scaled};
 use super::numbers::Gathered;
 use super::statement::Result;
-use crate::ir::{Factor, Function, Product};
+use crate::ir::{Factor, Function, Product, Value};
 use crate::order::{self, Network, Order, Partial};
 use crate::slicing;
 use crate::types::{DType, Limits, Number};
+
+/// A quarter of the exponents of `f32`.
+const EXTREME: f64 = (1u64 << 32) as f64;
 
 impl<'a> Lowering<'_, 'a> {
     pub fn product(&mut self, factors: &'a [Expr], open: &[Label]) -> Result<Scaled<'a>> {
@@ -80,17 +83,45 @@ impl<'a> Lowering<'_, 'a> {
         product.legs = self.common_legs(&parts)?;
         product.is_target = parts.len() == 1 && parts[0].is_target;
         let mut tensors: Vec<Factor> = parts.into_iter().filter_map(|part| part.tensor).collect();
+        let needs_double = tensors.len() > 1 && self.is_extreme(product.coefficient);
+        if needs_double {
+            for tensor in &mut tensors {
+                tensor.value = self.with_precision(tensor.value, DType::F64);
+            }
+        }
         product.tensor = match tensors.len() {
             0 | 1 => tensors.pop(),
             _ => Some(self.network(tensors, names, &product.legs, open)?),
         };
         product = self.keep_only(product, open);
+        if needs_double {
+            product = self.with_scalars_applied(product)?;
+            let precision = self.precision;
+            for value in
+                product.scale.iter_mut().chain(product.tensor.as_mut().map(|tensor| &mut tensor.value))
+            {
+                *value = self.with_precision(*value, precision);
+            }
+        }
         for coefficient in late {
             product = Scaled { coefficient, ..self.with_scalars_applied(product)? };
         }
         divisors.into_iter().try_fold(product, |x, (divisor, span)| {
             self.on_diagonals(vec![x, divisor], |this, operands| this.apply(Function::Divide, operands, span))
         })
+    }
+
+    /// True if `coefficient` spans so much of a narrow statement's range that the product of the tensors may leave that
+    /// range without it, and so may a tensor with it. Such a product is taken in double precision.
+    fn is_extreme(&self, coefficient: Number) -> bool {
+        let size = coefficient.complex().norm();
+        self.is_narrow() && size != 0.0 && !(EXTREME.recip()..=EXTREME).contains(&size)
+    }
+
+    /// `value` in the real type `precision`, or in its complex form.
+    fn with_precision(&mut self, value: Value, precision: DType) -> Value {
+        let builder = self.builder();
+        builder.convert(value, precision.raise(builder.ty(value).dtype.kind()))
     }
 
     /// True if a narrow statement would round `number` to infinity, or to a subnormal number or 0.

@@ -50,6 +50,21 @@ pub fn a_scalar_stays_on_its_side_of_a_product() {
 }
 
 #[test]
+fn an_extreme_literal_serves_on_either_side_of_a_product_in_single_precision() {
+    for dtype in [DType::F32, DType::C64, DType::BF16] {
+        for (c, a, b) in
+            [(1e-30, 1e20, 1e20), (1e-30, 1e-20, 1e20), (1e30, 1e-25, 1e-25), (1e30, 1e20, 1e-20)]
+        {
+            let operands = [Uniform("A", &[1, 2], a), Uniform("B", &[2, 8], b)];
+            let expected = 2.0 * c * a * b;
+            gives(&format!("C[i,j] := {c:e}*A[i,k]*B[k,j]"), dtype, &operands, &Options::default(), expected);
+            let scalar = format!("s = sum(i j; A[i,k]*B[k,j]*{c:e})");
+            gives(&scalar, dtype, &operands, &Options::default(), 8.0 * expected);
+        }
+    }
+}
+
+#[test]
 pub fn scalars_of_different_statements_are_not_multiplied_out_of_range() {
     for (dtype, c) in LARGE {
         let operands = [Uniform("x", &[3], 1.0 / c), Uniform("c", &[], c)];
