@@ -40,6 +40,9 @@ enum Code {
     Linalg { routine: Routine, blocks: Option<Shapes>, types: Vec<Type>, reads: usize, location: Location },
 }
 
+/// A buffer. Only its address is used, since its length is known from the plan.
+type Bytes = *mut [u8];
+
 /// A byte offset into the scratch memory, or else an index.
 #[derive(Clone, Copy)]
 enum Place {
@@ -127,11 +130,16 @@ impl Direct {
         );
         let mut scratch = if self.scratch_bytes > 0 { Some(Buffer::new(self.scratch_bytes)?) } else { None };
         let scratch = scratch.as_deref_mut().unwrap_or_default().as_mut_ptr();
-        // Each pointer is taken once: borrowing an output again would invalidate the earlier pointer to it.
-        let inputs: SmallVec<[_; 8]> = inputs.iter().map(|data| data.as_ptr().cast_mut()).collect();
-        let outputs: SmallVec<[_; 8]> = outputs.iter_mut().map(|data| data.as_mut_ptr()).collect();
+        // SAFETY: a reference to a slice has the layout of a pointer to it. Copying such a pointer borrows nothing
+        // anew, so one that is read twice, as for `c[i] = 2*c[i]`, stays valid.
+        let (inputs, outputs) = unsafe {
+            (
+                &*(std::ptr::from_ref(inputs) as *const [Bytes]),
+                &*(std::ptr::from_mut(outputs) as *const [Bytes]),
+            )
+        };
         // SAFETY: all sizes are checked or were just allocated.
-        kernels::guarded(|| unsafe { self.execute(&inputs, &outputs, scratch) })
+        kernels::guarded(|| unsafe { self.execute(inputs, outputs, scratch) })
             .flatten()
             .map_err(Error::Execution)
     }
@@ -139,15 +147,10 @@ impl Direct {
     /// # Safety
     /// The buffers are apart, and have the sizes in `self`. A donated input is its output, and may be left out.
     /// No other input is written.
-    unsafe fn execute(
-        &self,
-        inputs: &[*mut u8],
-        outputs: &[*mut u8],
-        scratch: *mut u8,
-    ) -> Result<(), String> {
+    unsafe fn execute(&self, inputs: &[Bytes], outputs: &[Bytes], scratch: *mut u8) -> Result<(), String> {
         let address = |place: &Place| match *place {
-            Place::Input(index) => inputs[index],
-            Place::Output(index) => outputs[index],
+            Place::Input(index) => inputs[index].cast(),
+            Place::Output(index) => outputs[index].cast(),
             Place::Constant(index) => std::ptr::from_ref(&self.constants[index]).cast_mut().cast(),
             Place::Scratch(offset) => scratch.wrapping_add(offset),
         };
@@ -181,9 +184,9 @@ impl Direct {
                     }
                     Code::Repeat { body, count, fixed } => {
                         let round = std::cell::Cell::new(0i64);
-                        let all = Vec::from_iter(
-                            [round.as_ptr().cast()].into_iter().chain(places.iter().map(address)),
-                        );
+                        let starts = [round.as_ptr().cast()].into_iter().chain(places.iter().map(address));
+                        let all =
+                            Vec::from_iter(starts.map(|start| std::ptr::slice_from_raw_parts_mut(start, 0)));
                         for i in 0..*count {
                             round.set(i as i64);
                             body.execute(&all, &all[1 + fixed..], address(scratch))?;
