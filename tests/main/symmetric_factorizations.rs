@@ -113,7 +113,8 @@ fn only_a_space_fixes_the_sizes() -> Result<()> {
     let (_, s, ..) = jit(|t: &Tensor| linalg::svd_trunc(t, &Truncation::space(&kept))).call(&t)?;
     assert_eq!(bond(&s), v.infimum(&kept)?);
     assert!(
-        fault(jit(|t: &Tensor| linalg::svd_trunc(t, &Truncation::rank(4))).call(&t)).contains("by `space`")
+        fault(jit(|t: &Tensor| linalg::svd_trunc(t, &Truncation::rank(4))).call(&t))
+            .contains("needs a fixed space")
     );
     assert!(fault(linalg::svd_trunc(&t, &Truncation::space(&Space::unit(U1)))).contains("symmetry U1"));
     assert!(fault(tensor!(s[k] := svd_vals(t[a; b]))).contains("two labels"));
