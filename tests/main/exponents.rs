@@ -76,6 +76,47 @@ fn a_loss_that_does_not_matter_and_a_true_zero_are_no_errors() {
 }
 
 #[test]
+fn a_loss_below_what_a_mantissa_holds_is_an_error() {
+    let (a, b) = (real(&[2], &[1e200, 1e-200]), real(&[2], &[1e-200, 1e200]));
+    is_refused("s = a[i]^2*b[i]^2", &[("a", &a), ("b", &b)]);
+    is_refused("p[i] := a[i]*a[i]; q[i] := b[i]*b[i]; s = p[i]*q[i]", &[("a", &a), ("b", &b)]);
+    is_refused("s = exp(x[i])*exp(-x[i])", &[("x", &real(&[2], &[800.0, -800.0]))]);
+}
+
+#[test]
+fn a_frustrated_triangle_is_right_or_refused() {
+    let source = "W[a,b] := exp(-β*J[a,b]); Z = W[a,b]*W[b,c]*W[c,a]";
+    let couplings = [1.0, -1.0, -1.0, 1.0];
+    let double = real(&[2, 2], &couplings);
+    let single = Tensor::from_slice(&[2, 2], &couplings.map(|j| j as f32)).unwrap();
+    // Z = 6·exp(β) + 2·exp(-3β)
+    gives(source, &[("J", &double), ("β", &400.0)], 6f64.log10() + 400.0 / LN_10);
+    is_refused(source, &[("J", &double), ("β", &800.0)]);
+    is_refused(source, &[("J", &double), ("β", &1e6)]);
+    is_refused(source, &[("J", &single), ("β", &1000.0)]);
+    // Without frustration, the weights that are lost do not matter.
+    gives(source, &[("J", &double), ("β", &-800.0)], LOG10_2 + 2400.0 / LN_10);
+}
+
+#[test]
+fn an_element_lost_at_a_pole_is_an_error() {
+    let a = real(&[2], &[1e200, 1e-150]);
+    is_refused("s = sum(i; log(a[i]*a[i]))", &[("a", &a)]);
+    is_refused("s = sum(i; 1/(a[i]*a[i]))", &[("a", &a)]);
+    is_refused("s = sum(i; exp(x[i])^(-0.5))", &[("x", &real(&[2], &[1.0, -2000.0]))]);
+}
+
+#[test]
+fn a_true_zero_beside_a_loss_is_no_error() {
+    let (a, b) = (real(&[4], &[1e300, 1e-300, 0.0, 0.0]), real(&[4], &[0.0, 0.0, 1e200, 1e-200]));
+    let zeros = real(&[4], &[0.0; 4]);
+    for source in ["s = a[i]*b[i]", "s = a[i]^2*b[i]^2", "p[i] := a[i] - 2*a[i]*a[i]; s = p[i]*b[i]"] {
+        gives(source, &[("a", &a), ("b", &b)], f64::NEG_INFINITY);
+        gives(source, &[("a", &a), ("b", &zeros)], f64::NEG_INFINITY);
+    }
+}
+
+#[test]
 fn exponentials_and_half_precision_leave_their_range() {
     let x = real(&[2], &[2000.0, 1999.0]);
     let factor = (1.0 + (-1f64).exp()).log10();

@@ -11,7 +11,7 @@ mod scaling;
 use std::f64::consts::{LOG10_2, LOG10_E};
 use std::sync::Arc;
 
-use self::scaling::{FAR, Mode, Range, Split, Splitter, ZERO_EXPONENT};
+use self::scaling::{FAR, Mode, Range, Split, Splitter, TOTAL_LOSS};
 use super::{Builder, Exchange, Function, Mark, Op, Program, Value};
 use crate::role::Role;
 use crate::types::{DType, Dims, Kind, Number};
@@ -46,9 +46,11 @@ impl Program {
             let change = splitter.combined(*result, -Number::ONE, probed).range;
             let change = splitter.plus(change.exponent, change.top);
             let lost = splitter.offset(change, AGREEMENT - f64::from(f64::MANTISSA_DIGITS));
-            // An overflow is the one loss that is this large, and it is the same in both runs.
-            let overflow = splitter.offset(result.range.lost, ZERO_EXPONENT / 2.0);
-            result.range.lost = splitter.maximum(&[lost, overflow]);
+            // A total loss may be the same in both runs. No other comes near it, even after many square roots.
+            let total = splitter.offset(result.range.lost, -TOTAL_LOSS / 1e8);
+            let measured = splitter.maximum(&[lost, total]);
+            // Where a perturbation is far above its loss, the bound may be the sharper of the two.
+            result.range.lost = splitter.minimum(&[result.range.lost, measured]);
         }
         splitter.finish(self, &results, Exponents::Probed)
     }
@@ -75,7 +77,7 @@ impl Splitter {
     fn whole(&mut self, program: &Program) -> Vec<Split> {
         let mut input = |number| {
             let split = self.split(Value(number));
-            self.perturbed(split)
+            self.perturbed(split, |this, dtype| Some(this.support_as(Value(number), dtype)))
         };
         let inputs = (0..program.inputs.len()).map(&mut input).collect();
         self.run(program, inputs)

@@ -1,9 +1,10 @@
 //! Measures what underflow does to a result, where the bound on it is too coarse.
 //!
 //! The bound lets a loss grow with every cancellation after it, wherever in a tensor that happens. The probe instead
-//! adds a number of the loss's size to every element, and sees whether the result changes.
+//! adds a number of the loss's size to every element that may have lost it, and sees whether the result changes. An
+//! element that is still 0 in the probe is therefore truly 0.
 
-use super::scaling::{Mode, NO_LOSS, Range, Split, Splitter};
+use super::scaling::{FAR, Mode, NO_LOSS, Range, Split, Splitter, floor};
 use crate::ir::{Factor, Function, Op, Term, Value, Window};
 use crate::types::{DType, Dims, Number, Type};
 
@@ -12,19 +13,51 @@ const EXCESS: f64 = 4.0;
 
 impl Splitter {
     /// When probing, `x` with a perturbation in place of its loss.
-    pub fn perturbed(&mut self, x: Split) -> Split {
+    ///
+    /// `support` gives a tensor of the given type that is 0 where `x` is truly 0 and 1 elsewhere, if that is known.
+    pub fn perturbed(&mut self, x: Split, support: impl FnOnce(&mut Self, DType) -> Option<Value>) -> Split {
         let no_loss = self.real(NO_LOSS);
         if self.mode != Mode::Probe || x.range.lost == no_loss || self.builder.ty(x.mantissa).is_empty() {
             return x;
         }
         let ty = self.builder.ty(x.mantissa).clone();
         let zero = self.real(0.0);
-        let exponent = self.offset(x.range.lost, EXCESS);
+        // A loss may be far less than the mantissa can hold, but its perturbation must not be.
+        let least_held = self.offset(x.range.exponent, floor(ty.dtype));
+        let unless_no_loss = self.offset(x.range.lost, FAR);
+        let least = self.minimum(&[least_held, unless_no_loss]);
+        let size = self.maximum(&[x.range.lost, least]);
+        let exponent = self.offset(size, EXCESS);
         let range = Range { exponent, top: zero, bottom: zero, lost: no_loss };
-        let noise = Split { mantissa: self.noise(&ty, x.range.lost), range };
-        let mut sum = self.combined(x, Number::ONE, noise);
+        let mut noise = self.noise(&ty, x.range.lost);
+        if let Some(support) = support(self, ty.dtype) {
+            noise = self.builder.multiply(noise, support);
+        }
+        let mut sum = self.combined(x, Number::ONE, Split { mantissa: noise, range });
         sum.range.lost = no_loss;
         sum
+    }
+
+    /// For a product or a sum of `values`: 0 where every term of an element is 0, and 1 elsewhere.
+    pub fn support_of(&mut self, op: &Op, values: &[Split], shape: &[usize], dtype: DType) -> Option<Value> {
+        if !matches!(op, Op::Contract(_) | Op::Add(_)) {
+            return None;
+        }
+        let mut count_terms = op.map_operands(|operand| self.support_as(values[operand.0].mantissa, dtype));
+        if let Op::Add(terms) = &mut count_terms {
+            for term in terms.iter_mut().filter(|term| !term.coefficient.is(0)) {
+                term.coefficient = Number::ONE;
+            }
+        }
+        let counts = self.builder.push(count_terms, Type::new(dtype, shape));
+        Some(self.support_as(counts, dtype))
+    }
+
+    /// The [support](Self::support) of `x`, in `dtype`.
+    pub fn support_as(&mut self, x: Value, dtype: DType) -> Value {
+        let x = self.builder.convert(x, dtype);
+        let support = self.support(x);
+        self.builder.convert(support, dtype)
     }
 
     /// `a + coefficient · b`

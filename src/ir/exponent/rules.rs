@@ -80,7 +80,9 @@ impl Splitter {
                     self.normalized(mantissa, operands[0].range.exponent, operands[0].range.lost)
                 }
             };
-            values.push(self.perturbed(result));
+            values.push(
+                self.perturbed(result, |this, dtype| this.support_of(op, &values, &node.ty.shape, dtype)),
+            );
         }
         program.outputs.iter().map(|(_, value)| values[value.0]).collect()
     }
@@ -281,7 +283,8 @@ impl Splitter {
         let through_x = self.linear(&[(1.0, x.range.lost), (-1.0, y.range.exponent), (-1.0, y.range.bottom)]);
         let relative = self.worst_relative_loss(y.range);
         let through_y = self.linear(&[(1.0, relative), (1.0, exponent), (1.0, top)]);
-        let lost = self.maximum(&[through_x, through_y]);
+        let at_pole = self.lost_at_pole(y);
+        let lost = self.maximum(&[through_x, through_y, at_pole]);
         let range =
             self.after_underflow(Range { exponent, top, bottom, lost }, self.builder.ty(x.mantissa).dtype);
         let mantissa = self.builder.map(Function::Divide, &[x.mantissa, y.mantissa]);
@@ -300,7 +303,8 @@ impl Splitter {
         let log = self.builder.map(Function::Log, &[x.mantissa]);
         let of_exponent = self.linear(&[(LN_2, x.range.exponent)]);
         let sum = self.plus_scalar(log, of_exponent);
-        let (exponent, lost) = (self.real(0.0), self.worst_relative_loss(x.range));
+        let losses = [self.worst_relative_loss(x.range), self.lost_at_pole(x)];
+        let (exponent, lost) = (self.real(0.0), self.maximum(&losses));
         self.normalized(sum, exponent, lost)
     }
 
@@ -355,6 +359,11 @@ impl Splitter {
         let losses =
             [self.builder.multiply(is_rising, if_rising), self.builder.multiply(is_falling, at_smallest)];
         let lost = self.plus(losses[0], losses[1]);
+        // Only a negative power has a pole.
+        let at_pole = self.lost_at_pole(x);
+        let minus_one_if_negative = self.builder.map(Function::Sign, &[falling]);
+        let has_no_pole = self.offset(minus_one_if_negative, 1.0);
+        let lost = self.lost_unless(has_no_pole, at_pole, lost);
         let lost = self.lost_to_overflow(top, dtype, lost);
         let exponent = self.real(0.0);
         let range = self.after_underflow(Range { exponent, top, bottom, lost }, dtype);

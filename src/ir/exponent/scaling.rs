@@ -9,6 +9,8 @@ use crate::types::{DType, Kind, Number, Type};
 pub(super) const ZERO_EXPONENT: f64 = -1e30;
 /// Beyond the exponent of any value but 0.
 pub(super) const FAR: f64 = 1e20;
+/// The logarithm of a loss that no perturbation stands for: an overflow, or an element lost at a pole.
+pub(super) const TOTAL_LOSS: f64 = 1e30;
 /// The logarithm of a loss that has not happened. No sum of exponents comes near it.
 pub(super) const NO_LOSS: f64 = -1e100;
 /// The bits that a sum of products may have beyond its largest term.
@@ -169,12 +171,33 @@ impl Splitter {
     pub fn lost_to_overflow(&mut self, top: Value, dtype: DType, lost: Value) -> Value {
         let most = self.real(dtype.limits().largest.log2());
         let margin = self.minus(most, top);
-        let everything = self.real(-ZERO_EXPONENT);
+        let everything = self.real(TOTAL_LOSS);
         self.lost_unless(margin, everything, lost)
     }
 
+    /// What a function with a pole at 0 loses: everything, if `x` has a 0 that may be an element that was lost.
+    pub fn lost_at_pole(&mut self, x: Split) -> Value {
+        let support = self.support(x.mantissa);
+        let ones = self.builder.filled_like(Number::ONE, support);
+        let zeros = self.builder.combine(&[(Number::ONE, ones), (-Number::ONE, support)]);
+        let has_zero = self.extreme(Op::Largest, zeros);
+        let one = self.real(1.0);
+        let if_no_zero = self.minus(one, has_zero);
+        let least_loss = self.real(-FAR);
+        let if_no_loss = self.minus(least_loss, x.range.lost);
+        let margin = self.maximum(&[if_no_zero, if_no_loss]);
+        let (everything, nothing) = (self.real(TOTAL_LOSS), self.real(NO_LOSS));
+        self.lost_unless(margin, everything, nothing)
+    }
+
+    /// Real numbers: 0 where `x` is 0, and 1 elsewhere.
+    pub fn support(&mut self, x: Value) -> Value {
+        let sizes = self.builder.map(Function::Abs, &[x]);
+        self.builder.map(Function::Sign, &[sizes])
+    }
+
     /// `lost` if `margin` is positive, and otherwise at least `size`.
-    fn lost_unless(&mut self, margin: Value, size: Value, lost: Value) -> Value {
+    pub fn lost_unless(&mut self, margin: Value, size: Value, lost: Value) -> Value {
         let margin = self.positive_part(margin);
         let new = self.linear(&[(1.0, size), (NO_LOSS, margin)]);
         self.maximum(&[lost, new])
@@ -192,7 +215,7 @@ impl Splitter {
 }
 
 /// The logarithm of the least mantissa that is safe from underflow, also when a coefficient near 1 multiplies it.
-fn floor(dtype: DType) -> f64 {
+pub(super) fn floor(dtype: DType) -> f64 {
     dtype.limits().least.log2() + 2.0
 }
 
