@@ -9,7 +9,7 @@ use tensorhlo_grammar::{self as ast, Assign, Expr, ExprKind, Item};
 use super::expression::{Legs, Lowering, Scaled};
 use super::statement::{Binding, Result, Scope};
 use super::{Known, Options, Stages};
-use crate::ir::{Builder, Op, Program, Source, Value};
+use crate::ir::{Builder, Function, Op, Program, Source, Value};
 use crate::role::{OperandType, Role};
 use crate::types::{DType, Kind, Number, Type};
 
@@ -37,6 +37,28 @@ impl Scope<'_> {
             _ => None,
         }
     }
+
+    /// The scalar `integer` in `f64`; or, if it has wrapped around, the value of its `formula` in `f64`. The formula
+    /// alone would lose the digits of a difference of large integers.
+    pub fn unwrapped(&mut self, integer: Value, formula: Value) -> Value {
+        let builder = &mut self.builder;
+        let bits = 8 * builder.ty(integer).dtype.size() as i32;
+        let exact = builder.convert(integer, DType::F64);
+        let [zero, one] = [0.0, 1.0].map(|x| builder.filled_like(Number::Real(x), exact));
+        let difference = builder.combine(&[(Number::ONE, formula), (-Number::ONE, exact)]);
+        let distance = builder.map(Function::Abs, &[difference]);
+        // Wrapping around changes a number by a multiple of 2^bits, and rounding by far less.
+        let excess = builder.combine(&[(Number::ONE, distance), (Number::Real(-2f64.powi(bits - 1)), one)]);
+        let excess = builder.map(Function::Maximum, &[excess, zero]);
+        let has_wrapped = builder.map(Function::Sign, &[excess]);
+        let correction = builder.multiply(has_wrapped, difference);
+        builder.combine(&[(Number::ONE, exact), (Number::ONE, correction)])
+    }
+}
+
+/// True if `expr` reads nothing by labels.
+pub(super) fn has_only_scalars(expr: &Expr) -> bool {
+    !matches!(expr.kind, ExprKind::Tensor(..)) && expr.children().iter().all(|child| has_only_scalars(child))
 }
 
 impl<'a> Lowering<'_, 'a> {

@@ -23,7 +23,7 @@ pub(super) struct Binding {
     pub value: Value,
     /// A plain number has a kind, but no precision of its own.
     pub role: Role,
-    /// For a whole number that the program computes as it runs: the same formula in `f64`, which does not wrap around.
+    /// For an integer that the program computes from scalars as it runs: its value in `f64`, without wrapping around.
     pub as_real: Option<Value>,
     /// The caller's tensor, rather than one that the program defined.
     external: bool,
@@ -192,10 +192,14 @@ impl<'a> Scope<'a> {
             Assign::Add | Assign::Subtract => Some(self.lookup(target)?),
         };
         let mut new = self.right_side(statement, old.as_ref())?;
-        let is_whole_number =
-            new.role == Role::Number && *self.builder.ty(new.value) == Type::new(DType::I64, &[]);
-        if is_whole_number && self.is_number(&statement.value) && self.constant(new.value).is_none() {
-            new.as_real = Some(self.right_side_from(Kind::Real, statement, old.as_ref())?.value);
+        let ty = self.builder.ty(new.value);
+        let is_integer = ty.dtype.kind() == Kind::Integer && ty.rank() == 0;
+        // The caller's tensor is read as the caller will find it.
+        let is_only_named = new.role == Role::Number || !new.external;
+        let is_known = new.role == Role::Number && self.constant(new.value).is_some();
+        if is_integer && is_only_named && !is_known && numbers::has_only_scalars(&statement.value) {
+            let formula = self.right_side_from(Kind::Real, statement, old.as_ref())?.value;
+            new.as_real = Some(self.unwrapped(new.value, formula));
         }
         if let Some(old) = old.filter(|old| old.role != Role::Number) {
             let [stored, dtype] = [old.value, new.value].map(|value| self.builder.ty(value).dtype);

@@ -44,6 +44,27 @@ fn a_named_whole_number_does_not_wrap_around() {
 }
 
 #[test]
+fn a_formula_of_integer_scalars_meets_a_float_without_wrapping() -> Result<()> {
+    let x = real(&[1], &[1.0]);
+    let source = "m = n*n*n; y[i] := m*x[i]";
+    for dtype in [DType::I64, DType::I32] {
+        check_rounded(source, &[("x", &x), ("n", &filled(dtype, &[], 1e7))], DType::F64, 1e21);
+    }
+    let n = 10_000_000_i64;
+    assert_close(&values(&tensor!(m = n * n * n; [i] := m * x[i])?), &[1e21.into()], 1e-15);
+    let short = 10_000_000_i32;
+    assert_close(&values(&tensor!(m = short * short * short; [i] := m * x[i])?), &[1e21.into()], 1e-15);
+
+    // Among integers it wraps, and what has not wrapped keeps its last digit.
+    let (scalar, whole) = (filled(DType::I64, &[], 1e7), filled(DType::I64, &[1], 1.0));
+    let wrapped = tensor!(m = scalar * scalar * scalar; [i] := m * whole[i])?;
+    assert_eq!(wrapped.as_slice::<i64>()?, [n.wrapping_pow(3)]);
+    let large = filled(DType::I64, &[], 2f64.powi(30));
+    check_rounded("m = (n + 1)*(n - 1) - n*n; y[i] := m*x[i]", &[("x", &x), ("n", &large)], DType::F64, -1.0);
+    Ok(())
+}
+
+#[test]
 fn whole_numbers_that_fit_stay_exact() -> Result<()> {
     let x = filled(DType::I64, &[1], 1.0);
     assert_eq!(tensor!(n = 2^63 - 1; [i] := n * x[i])?.as_slice::<i64>()?, [i64::MAX]);
