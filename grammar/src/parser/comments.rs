@@ -7,8 +7,6 @@ use crate::Diagnostic;
 
 const OPEN: &[u8] = b"#=";
 const CLOSE: &[u8] = b"=#";
-/// The start of a ruled line such as `#======`. If nothing closes it, it is a comment of one line.
-const RULED_LINE: &[u8] = b"#==";
 
 /// `text` with a space for each byte of a block comment, so that everything else keeps its position.
 pub(super) fn blank(text: &str) -> Result<Cow<'_, str>> {
@@ -28,7 +26,7 @@ pub(super) fn blank(text: &str) -> Result<Cow<'_, str>> {
         if bytes[at..].starts_with(OPEN) {
             let end = match ends[at + OPEN.len()] {
                 Some(end) => end as usize,
-                None if bytes[at..].starts_with(RULED_LINE) => next(at, &[]),
+                None if starts_line(text, at) && is_ruled(&text[at..next(at, &[])]) => next(at, &[]),
                 None => return Err(never_closed(at)),
             };
             blanked.extend(std::iter::repeat_n(' ', end - at));
@@ -45,6 +43,17 @@ pub(super) fn blank(text: &str) -> Result<Cow<'_, str>> {
         }
     }
     Ok(Cow::Owned(blanked))
+}
+
+fn starts_line(text: &str, at: usize) -> bool {
+    let before = text[..at].trim_end_matches([' ', '\t']);
+    before.is_empty() || before.ends_with(['\n', '\r'])
+}
+
+/// True for a rule such as `#======` and a banner such as `#=== Title ===`, which need nothing to close them.
+fn is_ruled(line: &str) -> bool {
+    let Some(rest) = line.trim_end().strip_prefix("#==") else { return false };
+    rest.ends_with("==") || rest.chars().all(|character| matches!(character, '#' | '='))
 }
 
 /// For each position, the end of a block comment whose body starts there, if it has an end.

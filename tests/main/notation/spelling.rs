@@ -17,6 +17,7 @@ fn block_comments_nest() {
         "s = 11\n#====\ns = 2\n====#",
         "# a line comment opens nothing: #=\ns = 11 # nor closes anything: =#",
         "#======\n# ruled lines\n#======\ns = 1 #= a =# + 10\n#=== end ===",
+        "  #=== Title === \r\ns = 11\r\n\t#===\r\n",
     ] {
         check(source, &[], &[11.0]);
     }
@@ -25,7 +26,16 @@ fn block_comments_nest() {
 
 #[test]
 fn a_comment_that_is_never_closed_is_an_error() {
-    for source in ["s = 1\n#= off\ns = 2", "s = 1 #= a #= b =# + 10", "s = 1 #=", "s = 1 #=#"] {
+    for source in [
+        "s = 1\n#= off\ns = 2",
+        "s = 1\n#== old code\ns = 5",
+        "s = 1\n#==== old code\ns = 5",
+        "s = 1 #==\ns = 5",
+        "s = 1\n#=\ns = 5",
+        "s = 1 #= a #= b =# + 10",
+        "s = 1 #=",
+        "s = 1 #=#",
+    ] {
         assert!(error(source).contains("never closed"), "{source}");
     }
 }
