@@ -99,6 +99,16 @@ fn a_frustrated_triangle_is_right_or_refused() {
 }
 
 #[test]
+fn underflow_in_a_matrix_exponential_is_an_error_if_it_matters() {
+    let (wide, second) = (real(&[2, 2], &[0.0, 0.0, 0.0, -2000.0]), real(&[2], &[0.0, 1.0]));
+    let operands: [(_, &dyn AsOperand); 2] = [("A", &wide), ("e", &second)];
+    is_refused("E[a,b] := expm(A[a,b]); s = E[a,b]*e[a]*e[b]", &operands);
+    gives("E[a,b] := expm(A[a,b]); s = E[a,a]", &[("A", &wide)], 0.0);
+    let low = real(&[2, 2], &[-2000.0, 0.0, 0.0, -2000.0]);
+    is_refused("E[a,b] := expm(A[a,b]); s = E[a,a]", &[("A", &low)]);
+}
+
+#[test]
 fn an_element_lost_at_a_pole_is_an_error() {
     let a = real(&[2], &[1e200, 1e-150]);
     is_refused("s = sum(i; log(a[i]*a[i]))", &[("a", &a)]);

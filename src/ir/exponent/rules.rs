@@ -2,7 +2,9 @@
 
 use std::f64::consts::{LN_2, LOG2_E};
 
-use super::scaling::{FAR, Range, Split, Splitter, ZERO_EXPONENT};
+use tensorhlo_linalg::Routine;
+
+use super::scaling::{FAR, Range, Split, Splitter, ZERO_EXPONENT, floor};
 use crate::ir::{Builder, Function, Node, Op, Program, Repeat, Scale, Term, Value};
 use crate::types::{DType, Dims, Number, Type};
 
@@ -29,10 +31,14 @@ impl Splitter {
                     values.push(operands[0]);
                     continue;
                 }
-                Op::Linalg(_) => {
+                Op::Linalg(linalg) => {
                     let (routine, lost) = self.routine(op, &values, ty);
                     sources[value.0] = Some(routine);
-                    self.of_routine(routine, lost)
+                    let result = self.of_routine(routine, lost);
+                    match linalg.routine {
+                        Routine::Exp => self.after_matrix_exponential(operands[0], result),
+                        _ => result,
+                    }
                 }
                 Op::Result(source, k) => {
                     let new_source = sources[source.0].expect("it is a loop or a routine");
@@ -127,6 +133,18 @@ impl Splitter {
         let lost = self.plus(relative_loss, size);
         result.range.lost = self.maximum(&[result.range.lost, lost]);
         result
+    }
+
+    /// The `exponential` of `matrix`, with the loss of what has underflowed inside the routine.
+    fn after_matrix_exponential(&mut self, matrix: Split, mut exponential: Split) -> Split {
+        let Type { dtype, .. } = *self.builder.ty(exponential.mantissa);
+        // No eigenvalue exceeds the side of the matrix times its largest element.
+        let side = (self.builder.ty(matrix.mantissa).len().max(1) as f64).sqrt();
+        let safe = self.real((-floor(dtype) * LN_2 / side).log2());
+        let margin = self.linear(&[(1.0, safe), (-1.0, matrix.range.exponent), (-1.0, matrix.range.top)]);
+        let size = self.real(floor(dtype));
+        exponential.range.lost = self.lost_unless(margin, size, exponential.range.lost);
+        exponential
     }
 
     /// The logarithm of the largest element; that of 1 if all are 0, as they may be because of a loss.
