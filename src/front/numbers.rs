@@ -58,7 +58,7 @@ impl Scope<'_> {
 
 /// True if `expr` reads nothing by labels.
 pub(super) fn has_only_scalars(expr: &Expr) -> bool {
-    !matches!(expr.kind, ExprKind::Tensor(..)) && expr.children().iter().all(|child| has_only_scalars(child))
+    !matches!(expr.kind, ExprKind::Tensor(..)) && expr.children().iter().all(has_only_scalars)
 }
 
 impl<'a> Lowering<'_, 'a> {
