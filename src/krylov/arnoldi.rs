@@ -57,6 +57,14 @@ impl Arnoldi {
         Ok(())
     }
 
+    /// `‖(A - value)·w‖` beside `locked`, for the vector `w` that the space leaves out. It takes one product.
+    pub fn spread_beyond(&self, operator: &mut Operator, locked: &[Tensor], value: c128) -> Result<f64> {
+        let next = &self.basis[self.len()];
+        let mut image = operator.apply(next)?;
+        vector::add(&mut image, -value, next)?;
+        Ok(vector::orthogonalize(&mut image, &Vec::from_iter(locked))?.remainder)
+    }
+
     /// Keeps the invariant subspace of the matrix that the orthonormal columns `span` give.
     pub fn restart(&mut self, span: &Small) -> Result<()> {
         let kept = span.columns.iter().map(|weights| vector::combination(&self.basis, weights));

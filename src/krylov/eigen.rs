@@ -29,7 +29,7 @@ enum Stage {
 
 struct Eigensolver<'s, 'a> {
     settings: &'s Krylov,
-    operator: Operator<'a>,
+    operator: &'s mut Operator<'a>,
     wanted: Wanted,
     /// Of norm 1.
     start: Tensor,
@@ -37,20 +37,35 @@ struct Eigensolver<'s, 'a> {
     found: Vec<RitzPair>,
 }
 
+/// Eigenpairs, and how far their values can be trusted.
+pub(super) struct Solution {
+    pub pairs: Eigenpairs<c128>,
+    /// The largest error bound among the values.
+    pub error_bound: f64,
+}
+
+impl Solution {
+    /// True if every value is sure to be right to this part of the first one.
+    pub fn is_within(&self, part: f64) -> bool {
+        self.pairs.values.first().is_none_or(|first| self.error_bound <= part * first.norm())
+    }
+}
+
 /// The first `count` pairs that are `wanted`. `start` is a flat vector.
 pub(super) fn eigenpairs(
     settings: &Krylov,
-    operator: Operator,
+    operator: &mut Operator,
     wanted: Wanted,
     start: Tensor,
     count: usize,
-) -> Result<Eigenpairs<c128>> {
+) -> Result<Solution> {
     let dimension = start.shape()[0];
     if count > dimension {
         return Err(Error::Argument(format!("a space of dimension {dimension} has no {count} eigenpairs")));
     }
     if count == 0 {
-        return Ok(Eigenpairs { values: Vec::new(), vectors: Vec::new(), residual: 0.0, products: 0 });
+        let pairs = Eigenpairs { values: Vec::new(), vectors: Vec::new(), residual: 0.0, products: 0 };
+        return Ok(Solution { pairs, error_bound: 0.0 });
     }
     let Some(start) = vector::part_beside(start, &[])? else {
         return Err(Error::Argument("an eigensolver cannot start from 0".into()));
@@ -63,7 +78,7 @@ pub(super) fn eigenpairs(
 impl Eigensolver<'_, '_> {
     /// Finds at least `count` pairs, among which are the wanted ones.
     fn find(&mut self, count: usize) -> Result<()> {
-        let first = ritz::search(self.settings, &mut self.operator, self.wanted, self.start.clone(), &[])?;
+        let first = ritz::search(self.settings, self.operator, self.wanted, self.start.clone(), &[])?;
         self.found.push(first);
         let mut stage = Stage::Elements;
         let mut is_complete = count == 1;
@@ -92,7 +107,7 @@ impl Eigensolver<'_, '_> {
                 stage = Stage::Everywhere;
                 continue;
             };
-            let pair = ritz::search(self.settings, &mut self.operator, self.wanted, guess, &locked)?;
+            let pair = ritz::search(self.settings, self.operator, self.wanted, guess, &locked)?;
             let key = self.wanted.key(pair.value);
             let is_foreign = matches!(stage, Stage::Elements | Stage::Start) && self.is_foreign(&pair)?;
             if is_foreign && stage == Stage::Elements {
@@ -146,7 +161,7 @@ impl Eigensolver<'_, '_> {
     }
 
     /// The first `count` pairs of the map's projection on the vectors that were found.
-    fn finish(mut self, count: usize) -> Result<Eigenpairs<c128>> {
+    fn finish(mut self, count: usize) -> Result<Solution> {
         if self.wanted == Wanted::Lowest {
             self.found.sort_by(|a, b| a.value.re.total_cmp(&b.value.re));
             self.found.truncate(count);
@@ -154,17 +169,21 @@ impl Eigensolver<'_, '_> {
         let mut vectors = self.vectors();
         let mut values = vec![self.found[0].value];
         if vectors.len() > 1 || self.found[0].is_small && self.settings.budget.is_none() {
-            let projection = Small::projection(&mut self.operator, &vectors)?;
-            let ritz = ritz::eigensystem(&mut self.operator, self.wanted, &projection, &self.start)?;
+            let projection = Small::projection(self.operator, &vectors)?;
+            let ritz = ritz::eigensystem(self.operator, self.wanted, &projection, &self.start)?;
             let weights = ritz.vectors.columns[..count].iter();
             vectors = weights.map(|weights| vector::combination(&vectors, weights)).collect::<Result<_>>()?;
             values = ritz.values[..count].to_vec();
         }
-        Ok(Eigenpairs {
+        let pairs = Eigenpairs {
             values,
             vectors: vectors.iter().map(|vector| self.operator.tensor(vector)).collect::<Result<_>>()?,
             residual: self.found.iter().map(|pair| pair.residual).fold(0.0, f64::max),
             products: self.operator.products,
+        };
+        Ok(Solution {
+            pairs,
+            error_bound: self.found.iter().map(|pair| pair.error_bound).fold(0.0, f64::max),
         })
     }
 }

@@ -4,12 +4,16 @@
 //! the differential equation by the *defect* `t·h·yₘ(s)·w`. The error of a step is the integral of the defect, each
 //! part carried on to the end of the step. Its relative size is estimated as `∫ |t·h·yₘ(s)| / ‖y(s)‖ ds`. The absolute
 //! value matters: without it the integral vanishes over a full period of `yₘ`.
+//!
+//! That estimate takes the map to amplify `w` no more than the solution. A badly scaled map does, and so is balanced.
 
 use super::arnoldi::Arnoldi;
+use super::balance::Balancing;
 use super::operator::Operator;
+use super::ritz::Wanted;
 use super::small::Small;
 use super::vector::{self, norm_of};
-use super::{Krylov, PATIENCE};
+use super::{Krylov, PATIENCE, outliers};
 use crate::types::c128;
 use crate::{Error, Result, Tensor};
 
@@ -24,17 +28,23 @@ const SAFE_REACH: f64 = 200.0;
 const WEAK_COUPLING: f64 = 1e-4;
 /// A result whose relative rounding error is estimated above this is refused.
 const MOST_ROUNDING: f64 = 0.1;
+/// A map that is seen to be this far from normal may be badly scaled.
+const SUSPECT_DEPARTURE: f64 = 30.0;
+/// A part of the solution that shrinks by the exponential of this, beside the rest, is lost in any `f64`.
+const LOG_OF_VANISHING: f64 = -1500.0;
 
 /// The state of the integration. Times are fractions of `t`.
 struct Stepper<'s, 'a> {
     settings: &'s Krylov,
-    operator: Operator<'a>,
+    operator: &'s mut Operator<'a>,
     t: c128,
     remaining: f64,
     /// The length to try next.
     step: f64,
     /// The rounding error of one product with the current vector, if it is large enough to have been measured.
     product_rounding: f64,
+    /// Eigenvectors of huge values, along which the solution vanishes by the end of the time.
+    locked: Vec<Tensor>,
 }
 
 /// One step, taken in the small space.
@@ -49,18 +59,61 @@ struct Step {
 }
 
 /// `exp(t·A)·start`, for a flat vector `start`.
-pub(super) fn exponentiate(settings: &Krylov, operator: Operator, t: c128, start: Tensor) -> Result<Tensor> {
-    let mut stepper = Stepper { settings, operator, t, remaining: 1.0, step: 1.0, product_rounding: 0.0 };
+pub(super) fn exponentiate(
+    settings: &Krylov,
+    operator: &mut Operator,
+    t: c128,
+    start: Tensor,
+) -> Result<Tensor> {
+    let result = integrate(settings, operator, t, start, true)?;
+    if vector::norm(&result).is_err() {
+        return Err(too_large(&result));
+    }
+    operator.tensor(&result)
+}
+
+fn too_large(result: &Tensor) -> Error {
+    Error::Execution(format!("the exponential is too large for {}", result.dtype()))
+}
+
+/// `exp(t·A)·start` as a flat vector, which may have overflowed.
+fn integrate(
+    settings: &Krylov,
+    operator: &mut Operator,
+    t: c128,
+    start: Tensor,
+    mut may_balance: bool,
+) -> Result<Tensor> {
+    let mut stepper = Stepper {
+        settings,
+        operator,
+        t,
+        remaining: 1.0,
+        step: 1.0,
+        product_rounding: 0.0,
+        locked: Vec::new(),
+    };
     // The solution is `exp(log_scale)·vector`, so that it cannot leave the range of its type on the way.
-    let mut vector = start;
+    let mut vector = start.clone();
     let mut log_scale = 0.0;
     let mut rounding = 0.0;
     while stepper.remaining > 0.0 && t != c128::ZERO {
-        let Some(current) = vector::part_beside(vector.clone(), &[])? else { break };
+        let Some(current) = vector::part_beside(vector.clone(), &stepper.locked)? else { break };
         stepper.check_cost()?;
         stepper.measure_rounding(&current.unit)?;
         let mut space = Arnoldi::new(current.unit);
         let step = stepper.advance(&mut space)?;
+        let entry_rounding = stepper.operator.epsilon * space.norm;
+        if may_balance && space.matrix.departure_from_normality(entry_rounding) > SUSPECT_DEPARTURE {
+            may_balance = false;
+            if let Some(balancing) = Balancing::new(stepper.operator, &start, t.norm().recip())? {
+                let solver = |balanced: &mut Operator, start| integrate(settings, balanced, t, start, false);
+                return balancing.restore(&balancing.solve(stepper.operator, &start, solver)?);
+            }
+        }
+        if stepper.lock_stiff_part(&space)? {
+            continue;
+        }
         vector = vector::combination(&space.basis, &step.weights)?;
         log_scale += current.length.ln() + step.log_growth;
         rounding += stepper.rounding_of(&step, &space.matrix);
@@ -74,11 +127,10 @@ pub(super) fn exponentiate(settings: &Krylov, operator: Operator, t: c128, start
             t.norm() * stepper.operator.norm
         )));
     }
-    let result = vector::scaled_by_exp(log_scale, vector)?;
-    if log_scale.is_nan() || vector::norm(&result).is_err() {
-        return Err(Error::Execution(format!("the exponential is too large for {}", result.dtype())));
+    if log_scale.is_nan() {
+        return Err(too_large(&vector));
     }
-    stepper.operator.tensor(&result)
+    vector::scaled_by_exp(log_scale, vector)
 }
 
 impl Stepper<'_, '_> {
@@ -86,7 +138,7 @@ impl Stepper<'_, '_> {
     fn advance(&mut self, space: &mut Arnoldi) -> Result<Step> {
         let mut has_passed = false;
         loop {
-            space.extend(&mut self.operator, &[])?;
+            space.extend(self.operator, &self.locked)?;
             if space.is_invariant() || space.len() >= self.settings.dimension {
                 return self.longest_step(space);
             }
@@ -130,7 +182,7 @@ impl Stepper<'_, '_> {
         let norm = Some(norm_of(&weights)).filter(|norm| norm.is_normal())?;
 
         let allowed = length
-            * self.settings.tolerance_for(&self.operator).max(4.0 * self.t.norm() * self.product_rounding);
+            * self.settings.tolerance_for(self.operator).max(4.0 * self.t.norm() * self.product_rounding);
         // The integral without the absolute value comes for free, and is enough to rule out most steps.
         let mut error = signed_integral.norm() / norm;
         if error <= allowed && matrix.coupling() > 0.0 {
@@ -151,10 +203,46 @@ impl Stepper<'_, '_> {
         Some(Step { length, weights, log_growth: exponent.re + norm.ln(), excess })
     }
 
+    /// Locks the huge values of a Hermitian map, if their rounding errors would spoil the solution and their own part of
+    /// it dies out. True if it has, so that the step must be taken again.
+    fn lock_stiff_part(&mut self, space: &Arnoldi) -> Result<bool> {
+        let time = self.t * self.remaining;
+        let tolerance = self.settings.tolerance_for(self.operator);
+        let rounding = self.operator.epsilon * space.norm;
+        if time.re == 0.0
+            || time.norm() * rounding <= 100.0 * tolerance
+            || space.matrix.asymmetry() > 100.0 * rounding
+        {
+            return Ok(false);
+        }
+        let ritz = space.matrix.eigensystem(Wanted::Lowest)?;
+        let small = tolerance.sqrt() * space.norm;
+        let is_slow = |value: &c128| value.norm() < small;
+        let dies_out = |value: &c128| (time * value).re + time.norm() * small < LOG_OF_VANISHING;
+        if !ritz.values.iter().any(is_slow)
+            || !ritz.values.iter().all(|value| is_slow(value) || dies_out(value))
+        {
+            return Ok(false);
+        }
+        let stiff = outliers::converged(space, &ritz, small, self.operator.epsilon)?;
+        if stiff.is_empty() || self.locked.len() + stiff.len() > self.settings.dimension {
+            return Ok(false);
+        }
+        let locked = outliers::lock(self.operator, &self.locked, &stiff)?;
+        if locked.len() == self.locked.len()
+            || vector::part_beside(space.basis[0].clone(), &locked)?.is_none()
+        {
+            return Ok(false);
+        }
+        self.locked = locked;
+        self.step = self.remaining;
+        Ok(true)
+    }
+
     /// Over a long time, the rounding errors of the products exceed the tolerance, and no shorter step can help that.
     fn measure_rounding(&mut self, unit: &Tensor) -> Result<()> {
         let most = self.operator.epsilon * self.operator.norm * self.t.norm();
-        if most > 100.0 * self.settings.tolerance_for(&self.operator) {
+        if most > 100.0 * self.settings.tolerance_for(self.operator) {
             self.product_rounding = self.operator.rounding_error(unit)?;
         }
         Ok(())

@@ -1,9 +1,12 @@
 //! Eigenpairs and exponentials of a linear map that is given as a function on tensors.
 
 mod arnoldi;
+mod balance;
+mod dominant;
 mod eigen;
 mod exponential;
 mod operator;
+mod outliers;
 mod ritz;
 mod small;
 mod vector;
@@ -57,6 +60,7 @@ impl Default for Krylov {
 impl Krylov {
     /// The residual to reach, relative to the norm of the map; for an exponential, the relative error. The default is
     /// 1e-12. For an eigenvalue far below that norm, the residual must also fall below `√tolerance` times the value.
+    /// An offset `c·I` does not count towards the norm once it is far above the rest of the map.
     /// No solver aims below what rounding allows.
     pub fn tolerance(self, tolerance: f64) -> Self {
         Self { tolerance, ..self }
@@ -82,53 +86,46 @@ impl Krylov {
     /// than `count` are they the lowest of the whole space. A random start overlaps with all.
     pub fn lowest(
         self,
-        map: impl FnMut(&Tensor) -> Result<Tensor>,
+        mut map: impl FnMut(&Tensor) -> Result<Tensor>,
         start: &Tensor,
         count: usize,
     ) -> Result<Eigenpairs<f64>> {
+        let (mut operator, start) = Operator::new(&mut map, start)?;
+        self.check()?;
         let Eigenpairs { values, vectors, residual, products } =
-            self.eigenpairs(map, start, count, Wanted::Lowest)?;
+            eigen::eigenpairs(&self, &mut operator, Wanted::Lowest, start, count)?.pairs;
         Ok(Eigenpairs { values: values.iter().map(|value| value.re).collect(), vectors, residual, products })
     }
 
     /// The `count` eigenpairs of the largest magnitude, of any map. Where they are complex, `map` is given complex tensors.
     ///
-    /// `start` chooses a sector, as in [`Krylov::lowest`].
+    /// `start` chooses a sector, as in [`Krylov::lowest`]. A badly scaled map is balanced. It is an error if the map is
+    /// so far from normal that rounding still decides the values.
     pub fn dominant(
         self,
-        map: impl FnMut(&Tensor) -> Result<Tensor>,
+        mut map: impl FnMut(&Tensor) -> Result<Tensor>,
         start: &Tensor,
         count: usize,
     ) -> Result<Eigenpairs<c128>> {
-        self.eigenpairs(map, start, count, Wanted::Dominant)
+        let (mut operator, start) = Operator::new(&mut map, start)?;
+        self.check()?;
+        dominant::dominant(&self, &mut operator, start, count)
     }
 
-    /// `exp(t·A)·start`, for any map `A`.
+    /// `exp(t·A)·start`, for any map `A`. A badly scaled map is balanced.
     pub fn exponentiate(
         self,
         mut map: impl FnMut(&Tensor) -> Result<Tensor>,
         t: impl Into<c128>,
         start: &Tensor,
     ) -> Result<Tensor> {
-        let (operator, start) = Operator::new(&mut map, start)?;
+        let (mut operator, start) = Operator::new(&mut map, start)?;
         self.check()?;
         let t = t.into();
         if !t.is_finite() {
             return Err(Error::Argument(format!("the time of an exponential must be finite, but is {t}")));
         }
-        exponential::exponentiate(&self, operator, t, start)
-    }
-
-    fn eigenpairs(
-        self,
-        mut map: impl FnMut(&Tensor) -> Result<Tensor>,
-        start: &Tensor,
-        count: usize,
-        wanted: Wanted,
-    ) -> Result<Eigenpairs<c128>> {
-        let (operator, start) = Operator::new(&mut map, start)?;
-        self.check()?;
-        eigen::eigenpairs(&self, operator, wanted, start, count)
+        exponential::exponentiate(&self, &mut operator, t, start)
     }
 
     fn check(&self) -> Result<()> {

@@ -3,10 +3,16 @@
 use super::arnoldi::Arnoldi;
 use super::operator::Operator;
 use super::small::{Eigensystem, Small};
-use super::vector;
-use super::{Krylov, PATIENCE};
+use super::{Krylov, PATIENCE, outliers, vector};
 use crate::types::c128;
 use crate::{Error, Result, Tensor};
+
+/// The tolerance is relative to the norm of the map, but to no more than this many times the spread of its values.
+pub(super) const LARGEST_OFFSET: f64 = 100.0;
+/// A smaller budget has no product to spare for a look beyond the space.
+const LEAST_BUDGET_TO_PROBE: usize = 10;
+/// A restarted space has forgotten part of a left eigenvector, so a condition number above this is only a lower bound.
+const SUSPECT_CONDITION: f64 = 1e3;
 
 /// Which eigenvalues are wanted first.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +29,8 @@ pub(super) struct RitzPair {
     pub vector: Tensor,
     /// The estimate of `‖A·v - λ·v‖`.
     pub residual: f64,
+    /// To first order, the most that the value is off by: the residual and the rounding, times its condition number.
+    pub error_bound: f64,
     /// The value is far below the norm of the map, so rounding in the small matrix has cost it digits.
     pub is_small: bool,
 }
@@ -54,6 +62,8 @@ pub(super) fn search(
     let mut space = Arnoldi::new(guess.clone());
     let mut progress = Progress { residual: f64::INFINITY, products: 0 };
     let mut measured_rounding = None;
+    let mut spread_beyond = None;
+    let mut worst_condition = 0f64;
     let mut is_drowned = false;
     loop {
         space.extend(operator, &locked)?;
@@ -65,17 +75,17 @@ pub(super) fn search(
         let is_small = value.norm() < small;
         let products = operator.products - first_product;
 
-        // A few huge values, such as penalties, drown the others in their rounding errors. Those are locked as soon
-        // as they have converged, and the search starts again beside them.
+        // Huge values are locked as soon as they have converged, and the search starts again beside them.
         let can_start_again = settings.budget.is_none_or(|budget| 2 * products < budget);
         if is_small && wanted == Wanted::Lowest && can_start_again {
-            let outliers = outliers(&space, &ritz, small, operator.epsilon)?;
+            let outliers = outliers::converged(&space, &ritz, small, operator.epsilon)?;
             if !outliers.is_empty() && locked.len() + outliers.len() <= most_locked {
-                let more_locked = with_outliers(operator, &locked, &outliers)?;
+                let more_locked = outliers::lock(operator, &locked, &outliers)?;
                 if let Some(rest) = vector::part_beside(guess.clone(), &more_locked)? {
                     locked = more_locked;
                     space = Arnoldi::new(rest.unit);
                     measured_rounding = None;
+                    spread_beyond = None;
                     is_drowned = false;
                     continue;
                 }
@@ -96,16 +106,40 @@ pub(super) fn search(
             // The error of a value is the residual times its condition number.
             has_converged = residual * space.matrix.condition(&ritz)? <= 100.0 * target;
         }
+
+        // A residual that is small beside the norm may be as large as the distances between the values: under an offset,
+        // or where the space is nearly invariant and has not seen those distances. One product beyond the space tells.
+        let may_probe = settings.budget.is_none_or(|budget| budget >= LEAST_BUDGET_TO_PROBE && !is_spent);
+        let is_zero = value.norm() < 10.0 * floor;
+        if has_converged && may_probe && !is_zero && !space.is_invariant() {
+            let least_spread = residual / (LARGEST_OFFSET * tolerance).min(tolerance.sqrt());
+            let is_nearly_invariant = residual > tolerance.sqrt() * space.matrix.coupling();
+            let is_in_doubt = is_nearly_invariant || space.matrix.spread(value) < least_spread;
+            // The estimate of the residual falls below the rounding errors, though not for ever.
+            let is_at_rounding =
+                residual <= if space.len() < settings.dimension { rounding / 4.0 } else { floor };
+            if is_in_doubt && spread_beyond.is_none() && (!is_at_rounding || wanted == Wanted::Dominant) {
+                spread_beyond = Some(space.spread_beyond(operator, &locked, value)?);
+            }
+            has_converged =
+                !is_in_doubt || is_at_rounding || spread_beyond.is_some_and(|spread| spread >= least_spread);
+        }
+
         if has_converged && !is_drowned || is_spent {
             let vector = vector::combination(&space.basis, &ritz.vectors.columns[0])?;
-            let may_be_drowned =
-                wanted == Wanted::Lowest && value.norm() < 10.0 * floor && settings.budget.is_none();
+            let may_be_drowned = wanted == Wanted::Lowest && is_zero && settings.budget.is_none();
             let next_value = ritz.values.iter().map(|value| value.re).find(|value| *value >= 10.0 * floor);
             // Values from `small` on may have been locked, and are then not among the Ritz values.
             let gap = next_value.unwrap_or(small).min(small);
             is_drowned = may_be_drowned && hides_cluster(operator, &vector, gap)?;
             if !is_drowned {
-                return Ok(RitzPair { value, vector, residual, is_small });
+                let mut error_bound = residual + rounding;
+                if wanted == Wanted::Dominant {
+                    error_bound *= condition_of_map(space.matrix.condition(&ritz)?, worst_condition);
+                    // A weak coupling out of the space may meet a huge one back into it.
+                    error_bound += spread_beyond.map_or(0.0, |spread| residual * (spread / value.norm()));
+                }
+                return Ok(RitzPair { value, vector, residual, error_bound, is_small });
             }
         }
         // Until the space is full, the huge values may still converge and be locked.
@@ -123,10 +157,20 @@ pub(super) fn search(
             )));
         }
         if space.len() >= settings.dimension {
+            if wanted == Wanted::Dominant {
+                worst_condition = worst_condition.max(space.matrix.condition(&ritz)?);
+            }
             let span = restart_span(&space, wanted, &ritz, tolerance)?;
             space.restart(&span)?;
         }
     }
+}
+
+/// An estimate of the condition number of a value of the map, from that in the `last` small matrix and the worst that the
+/// first Ritz value has had at a restart, which is 0 if there was none.
+fn condition_of_map(last: f64, worst_at_restart: f64) -> f64 {
+    let worst = last.max(worst_at_restart);
+    if worst_at_restart > 0.0 && worst > SUSPECT_CONDITION { f64::INFINITY } else { last }
 }
 
 /// For a `unit` vector whose Ritz value is lost in the rounding errors of its space: true if it mixes several distinct
@@ -184,27 +228,6 @@ pub(super) fn eigensystem(
         }
     }
     projection.eigensystem(wanted)
-}
-
-/// The Ritz vectors whose values are not `small`, if all of those have converged as far as rounding allows.
-fn outliers(space: &Arnoldi, ritz: &Eigensystem, small: f64, epsilon: f64) -> Result<Vec<Tensor>> {
-    let pairs = ritz.values.iter().zip(&ritz.vectors.columns);
-    let large = pairs.filter(|(value, _)| value.norm() >= small).map(|(_, weights)| weights);
-    if large.clone().any(|weights| space.matrix.residual(weights) > 16.0 * epsilon * space.norm) {
-        return Ok(Vec::new());
-    }
-    large.map(|weights| vector::combination(&space.basis, weights)).collect()
-}
-
-/// `locked` and then the ascending `outliers`, each after one step of the power method. That shrinks their errors along the
-/// small values by the ratio of the two, where an error `δ` would otherwise shift those values by `δ²‖A‖`.
-fn with_outliers(operator: &mut Operator, locked: &[Tensor], outliers: &[Tensor]) -> Result<Vec<Tensor>> {
-    let mut all = locked.to_vec();
-    for outlier in outliers.iter().rev() {
-        let sharpened = vector::part_beside(operator.apply(outlier)?, &all)?;
-        all.extend(sharpened.map(|part| part.unit));
-    }
-    Ok(all)
 }
 
 /// Orthonormal columns that span the first half of the Ritz vectors, or fewer. Those of a matrix that is far from normal

@@ -2,8 +2,9 @@
 
 use tensorhlo_linalg::{Kind, Order, Routine};
 
+use super::balance::PROBES;
 use super::operator::Operator;
-use super::ritz::Wanted;
+use super::ritz::{LARGEST_OFFSET, Wanted};
 use super::vector::{inner, norm_of};
 use crate::types::{DType, Type, c128};
 use crate::{Error, Result, Tensor, ir};
@@ -64,6 +65,47 @@ impl Small {
             .fold(0.0, f64::max)
     }
 
+    /// The largest norm of a column, with `value` taken off the diagonal.
+    pub fn spread(&self, value: c128) -> f64 {
+        self.shifted(value).columns.iter().map(|column| norm_of(column)).fold(0.0, f64::max)
+    }
+
+    /// With `shift` taken off the diagonal of the square part.
+    fn shifted(&self, shift: c128) -> Self {
+        let mut columns = self.columns.clone();
+        for (number, column) in columns.iter_mut().enumerate() {
+            column[number] -= shift;
+        }
+        Self { columns }
+    }
+
+    /// For the matrix of an Arnoldi relation, the factor by which the map `A` is seen to miss two properties of a normal
+    /// map: `‖A†·v‖ = ‖A·v‖`, and no step of the power method stretches less than the one before. Entries may be off
+    /// by `rounding`.
+    pub fn departure_from_normality(&self, rounding: f64) -> f64 {
+        let n = self.columns.len();
+        let row_norm = |row| norm_of(&Vec::from_iter((0..n).map(|column| self.at(row, column))));
+        let imbalances = (0..n).map(|k| row_norm(k) / (norm_of(&self.columns[k]) + rounding));
+        let imbalance = imbalances.fold(0.0, f64::max);
+
+        // Unless the space is invariant, it knows only as many powers as it has dimensions.
+        let count = if self.coupling() == 0.0 { PROBES } else { n.min(PROBES) };
+        let mut power = vec![c128::ONE];
+        let mut stretches = Vec::new();
+        for _ in 0..count {
+            power = self.apply(&power, n + 1);
+            let stretch = norm_of(&power);
+            stretches.push(stretch);
+            if stretch == 0.0 {
+                break;
+            }
+            power.iter_mut().for_each(|entry| *entry = entry.unscale(stretch));
+        }
+        let last = stretches.pop().unwrap_or_default() + rounding;
+        let transient = stretches.iter().map(|stretch| (stretch / last).max(1.0)).product();
+        imbalance.max(transient)
+    }
+
     /// That of the square part; for the lowest values, that of its Hermitian part.
     pub fn eigensystem(&self, wanted: Wanted) -> Result<Eigensystem> {
         let n = self.columns.len();
@@ -72,7 +114,16 @@ impl Small {
             Wanted::Dominant => (Kind::Eig, Order::Largest),
         };
         let routine = Routine::Decompose { kind, order, lifts: false, checks: false };
-        let [values, vectors] = self.run(routine, [n, n], [[1, n], [n, n]])?;
+        let shapes = [[1, n], [n, n]];
+        // An offset that dwarfs the rest is taken out, so that the routine's rounding errors are those of the rest.
+        let offset = self.at(0, 0).re;
+        let has_offset = (0..n).all(|k| (self.at(k, k).re - offset).abs() < offset.abs() / LARGEST_OFFSET);
+        if wanted == Wanted::Lowest && has_offset {
+            let [values, vectors] = self.shifted(offset.into()).run(routine, [n, n], shapes)?;
+            let values = values.columns.iter().flatten().map(|value| value + offset).collect();
+            return Ok(Eigensystem { values, vectors });
+        }
+        let [values, vectors] = self.run(routine, [n, n], shapes)?;
         Ok(Eigensystem { values: values.columns.concat(), vectors })
     }
 
@@ -135,11 +186,8 @@ impl Small {
     /// The exponential of `t` times this matrix, with `shift` taken off the diagonal of its square part. The matrix
     /// keeps its extra row and gets a column of zeros, so the last row of the result is the integral of the defect.
     pub fn exponential(&self, t: c128, shift: c128) -> Result<Self> {
-        let mut columns = self.columns.clone();
-        for (number, column) in columns.iter_mut().enumerate() {
-            column[number] -= shift;
-            column.iter_mut().for_each(|entry| *entry *= t);
-        }
+        let Self { mut columns } = self.shifted(shift);
+        columns.iter_mut().flatten().for_each(|entry| *entry *= t);
         let n = columns.len() + 1;
         Self { columns }.run(Routine::Exp, [n, n], [[n, n]]).map(|[result]| result)
     }

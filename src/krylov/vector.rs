@@ -137,6 +137,11 @@ pub(super) fn orthogonalize(vector: &mut Tensor, basis: &[&Tensor]) -> Result<Pr
     Ok(Projection { overlaps, remainder: 0.0 })
 }
 
+/// `vector` over its norm, unless it is 0.
+pub(super) fn unit_or_zero(vector: Tensor) -> Result<Tensor> {
+    Ok(normalized(&vector, norm(&vector)?)?.map_or(vector, |normalized| normalized.unit))
+}
+
 /// The part of `vector` that is orthogonal to `basis`, unless that is 0.
 pub(super) fn part_beside(mut vector: Tensor, basis: &[Tensor]) -> Result<Option<Normalized>> {
     let Projection { remainder, .. } = orthogonalize(&mut vector, &Vec::from_iter(basis))?;

@@ -1,6 +1,7 @@
 //! Krylov solvers, against the factorizations of the whole matrix.
 
 mod exponentials;
+mod scales;
 mod sectors;
 mod spectra;
 

@@ -131,3 +131,12 @@ fn zero_and_nilpotent_maps() -> Result<()> {
     assert_close(&values(&found), &Vec::from_iter((0..40).rev().map(taylor_term)), 1e-11);
     Ok(())
 }
+
+#[test]
+fn a_few_stiff_values_cost_many_slow_ones_no_digits() {
+    let stiff: [&[f64]; 4] = [&[-1e9], &[-1e13], &[-1e17], &[-1e17, -3e16, -1e9]];
+    for stiff in stiff {
+        let spectrum = [&levels(50, -1.0, 0.0), stiff].concat();
+        check_diagonal(DType::F64, &spectrum, &vec![1.0; spectrum.len()], c128::ONE, 1e-11);
+    }
+}

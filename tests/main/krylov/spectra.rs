@@ -197,3 +197,39 @@ fn dominant_values_of_maps_that_are_far_from_normal() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn a_diagonal_similarity_costs_the_dominant_values_no_digits() -> Result<()> {
+    let n = 24;
+    let mut spectrum = Vec::from_iter((0..n).map(|k| 0.5 * f64::from(k) / f64::from(n)));
+    spectrum.extend([1.0, -2.0]);
+    for (dtype, decades, tolerance) in
+        [(DType::F64, 12.0, 1e-10), (DType::C128, 40.0, 1e-10), (DType::F32, 8.0, 1e-3)]
+    {
+        let m = with_spectrum(0, dtype, [26, 26], &spectrum, true);
+        let d = Tensor::from_fn(&[26], |i| 10f64.powf(decades * i[0] as f64 / 25.0))?.cast(dtype)?;
+        let a = tensor!([i, j] := d[i] * (m[i, j] / d[j]))?;
+        let found = Krylov::default().dominant(times(&a), &Tensor::random(dtype, &[26], 1)?, 2)?;
+        assert_close(&found.values, &[-2.0, 1.0].map(Into::into), tolerance);
+        assert_eigenvector(times(&a), found.values[0], &found.vectors[0], 10.0 * tolerance);
+    }
+    Ok(())
+}
+
+#[test]
+fn dominant_values_that_rounding_decides_are_right_or_refused() -> Result<()> {
+    let shift = Tensor::from_fn(&[33, 33], |i| f64::from(i[1] == i[0] + 1))?;
+    let decay = Tensor::from_fn(&[40, 40], |i| match i[0].wrapping_sub(i[1]) {
+        0 => -(i[0] as f64),
+        1 => i[0] as f64,
+        _ => 0.0,
+    })?;
+    let start = Tensor::random(DType::F64, &[40], 0)?;
+    match Krylov::default().dominant(times(&shift), &Tensor::random(DType::F64, &[33], 0)?, 1) {
+        Ok(found) => assert!(found.values[0].norm() < 1e-8, "{found:?}"),
+        Err(error) => assert!(error.to_string().contains("far from normal"), "{error}"),
+    }
+    // SciPy's `eigs` is off by 3e-6 of the value here.
+    assert_close(&Krylov::default().dominant(times(&decay), &start, 1)?.values, &[(-39.0).into()], 1e-5);
+    Ok(())
+}
