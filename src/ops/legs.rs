@@ -237,6 +237,7 @@ impl Tensor {
             arguments.iter().fold(Key::new(name, &operands), |key, list| key.with(list.iter().copied()));
         match self.structure() {
             Some(_) => self.moved(key, |way| go(way, &axes)),
+            None if self.is_diagonal() => Ok(self.clone()),
             None => self.keeping_width(|_| {
                 operation(key, &operands, |builder, x| {
                     Ok(builder.add(vec![Factor::plain(x[0], rank).into()], &axes))

@@ -63,9 +63,13 @@ fn refuse_symmetric(operand: &Operand) -> Result<()> {
 }
 
 impl Tensor {
-    /// The same elements in another shape, in row-major order. Nothing is copied.
+    /// The same elements in another shape, in row-major order. Nothing is copied. In its own shape, a diagonal tensor
+    /// stays diagonal.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         refuse_symmetric(&self.as_operand()?)?;
+        if self.is_diagonal() && shape == self.shape() {
+            return Ok(self.clone());
+        }
         let ty = Type::new(self.dtype(), shape);
         if volume(ty.shape.clone()) != volume(self.ty().shape.clone()) {
             return Err(Error::Argument(format!(
@@ -142,7 +146,8 @@ impl Tensor {
         })
     }
 
-    /// A copy of a part, written with `ndarray`'s `s!`: ranges with positive steps, and single indices.
+    /// A copy of a part, written with `ndarray`'s `s!`: ranges with positive steps, and single indices. The same range
+    /// on both axes of a diagonal tensor gives a diagonal tensor.
     ///
     /// ```
     /// use tensorhlo::{Tensor, ndarray::s, tensor};
@@ -155,6 +160,11 @@ impl Tensor {
     /// ```
     pub fn slice(&self, slice: impl AsRef<[SliceInfoElem]>) -> Result<Self> {
         let range = Range::new(slice.as_ref(), self.shape())?;
+        if let Some(vector) = self.as_operand()?.diagonal()
+            && let Some(along_diagonal) = range.along_diagonal()
+        {
+            return Ok(along_diagonal.read(vector)?.in_role(&Role::Diagonal));
+        }
         self.keeping_width(|whole| range.read(whole))
     }
 
@@ -166,6 +176,12 @@ impl Tensor {
     /// Joins `parts` along `axis`. Their other extents must be equal.
     pub fn concatenate(parts: &[impl AsOperand], axis: usize) -> Result<Self> {
         let operands = parts.iter().map(AsOperand::as_operand).collect::<Result<Vec<_>>>()?;
+        if let [only] = &operands[..]
+            && only.diagonal().is_some()
+            && axis < 2
+        {
+            return only.to_tensor();
+        }
         operation(Key::new("concatenate", &operands).with([axis]), &operands, |builder, parts| {
             let first =
                 parts.first().ok_or_else(|| Error::Argument("there is nothing to concatenate".into()))?;
@@ -229,6 +245,17 @@ impl Range {
             range.shape.extend(part.is_slice().then_some(extent));
         }
         Ok(range)
+    }
+
+    /// For a matrix: the range of its diagonal, if this one takes the same rows as columns.
+    fn along_diagonal(&self) -> Option<Self> {
+        let Window { start, step, .. } = &self.window;
+        let is_alike = [start, step, &self.extents].iter().all(|axes| axes[0] == axes[1]);
+        (is_alike && self.shape == self.extents).then(|| Self {
+            window: Window { step: step[..1].into(), ..Window::at(start[..1].into()) },
+            extents: self.extents[..1].into(),
+            shape: self.shape[..1].into(),
+        })
     }
 
     fn key(&self, function: &'static str, operands: &[Operand]) -> Key {

@@ -3,7 +3,8 @@
 use tensorhlo::ndarray::{array, s};
 use tensorhlo::symmetry::{Space, Structure, U1};
 use tensorhlo::{
-    DType, Engine, Result, Tensor, einsum, gradient, jit, pushforward, store, tensor, with_pullback,
+    AsOperand, DType, Engine, Result, Tensor, checkpoint, einsum, gradient, jit, ncon, pushforward,
+    stop_gradient, store, tensor, with_pullback,
 };
 
 use crate::support::*;
@@ -126,5 +127,73 @@ pub fn its_tangents_and_gradients_are_diagonal() -> Result<()> {
     // A program for a dense matrix takes a diagonal one too.
     let program = typed("t = A[i,j] * A[i,j]", "A=f64[2,2]", &Default::default())?;
     assert_eq!(program.load(Engine::Direct)?.run(&[&s])?[0].item::<f64>()?, 5.0);
+    Ok(())
+}
+
+type Rearrangement = fn(&Tensor) -> Result<Tensor>;
+
+#[test]
+fn rearranging_keeps_it_diagonal() -> Result<()> {
+    let cases: [(Rearrangement, &[usize]); 17] = [
+        (|x| x.permute(&[1], &[0]), &[0, 1, 2]),
+        (|x| x.permute(&[0, 1], &[]), &[0, 1, 2]),
+        (|x| x.transpose(&[1], &[0]), &[0, 1, 2]),
+        (|x| x.braid(&[1], &[0], &[0, 1]), &[0, 1, 2]),
+        (|x| x.twist(&[0], false)?.flip(&[1], false), &[0, 1, 2]),
+        (|x| x.reshape(&[3, 3]), &[0, 1, 2]),
+        (|x| x.slice(s![..2, ..2]), &[0, 1]),
+        (|x| x.slice(s![..;2, 0..3;2]), &[0, 2]),
+        (|x| x.slice(s![-1.., 2..]), &[2]),
+        (|x| x.slice(s![..0, ..0]), &[]),
+        (|x| x.cast(DType::C128)?.real(), &[0, 1, 2]),
+        (|x| Tensor::concatenate(&[x], 0), &[0, 1, 2]),
+        (|x| einsum("ij->ji", &[x]), &[0, 1, 2]),
+        (|x| einsum("...", &[x]), &[0, 1, 2]),
+        (|x| ncon(&[x.at(&[-2, -1])]), &[0, 1, 2]),
+        (|x| checkpoint(Tensor::adjoint, x), &[0, 1, 2]),
+        (|x| (stop_gradient(x)? - stop_gradient(x)?)? + x, &[0, 1, 2]),
+    ];
+    let spectrum = [1.0, 4.0, 2.0];
+    for (rearrange, kept) in cases {
+        let inverse = |x: &Tensor| 1.0 / rearrange(x)?;
+        let expected = diag(&Vec::from_iter(kept.iter().map(|k| 1.0 / spectrum[*k])));
+        for found in [inverse(&diag(&spectrum))?, jit(inverse).call(&diag(&spectrum))?] {
+            assert!(found.is_diagonal());
+            assert_eq!(values(&found), values(&expected));
+        }
+        let slopes = [0, 1, 2].map(|k| if kept.contains(&k) { -spectrum[k].powi(-2) } else { 0.0 });
+        let found = gradient(|x: &Tensor| inverse(x)?.sum(), diag(&spectrum), ())?;
+        assert_eq!(values(&found), values(&diag(&slopes)));
+    }
+    let shifted = diag(&spectrum).slice(s![..2, 1..])?;
+    assert!(!shifted.is_diagonal());
+    assert_eq!(shifted.as_slice::<f64>()?, [0.0, 0.0, 4.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn rearranging_keeps_a_symmetric_one_diagonal() -> Result<()> {
+    let space = Space::new(U1, [(0, 2), (1, 2)])?;
+    let x = Structure::diagonal(&space)?.random(DType::F64, 0)?;
+    let cases: [Rearrangement; 10] = [
+        |x| x.permute(&[1], &[0]),
+        |x| x.transpose(&[1], &[0]),
+        |x| x.braid(&[1], &[0], &[0, 1]),
+        |x| x.repartition(1),
+        |x| x.twist(&[0], false),
+        |x| x.flip(&[0, 1], false),
+        Tensor::adjoint,
+        Tensor::conj,
+        |x| x.cast(DType::C128),
+        |x| stop_gradient(x),
+    ];
+    for (k, rearrange) in cases.into_iter().enumerate() {
+        for found in [rearrange(&x)?, jit(rearrange).call(&x)?] {
+            assert!(found.is_diagonal(), "{k}: {found}");
+            assert!(size(found.exp()?.norm()? - x.exp()?.norm()?) < 1e-14);
+        }
+    }
+    // With both legs on one side it is no map of a space to itself, and has no functions.
+    assert!(ncon(&[x.at(&[-2, -1])])?.exp().is_err());
     Ok(())
 }
