@@ -61,6 +61,8 @@ pub enum Routine {
     Upper,
     /// → the same random numbers each time.
     Noise,
+    /// `x` → `x`. It fails on NaN, which says that a derivative is wrong at a kink.
+    Kink,
 }
 
 /// The decompositions `A = U·s·V` with a diagonal `s`.
@@ -138,7 +140,7 @@ impl Kind {
 
 impl Routine {
     /// Every [`Routine::name`].
-    pub const NAMES: [&str; 16] = [
+    pub const NAMES: [&str; 17] = [
         "svd",
         "eigh",
         "eig",
@@ -155,6 +157,7 @@ impl Routine {
         "upper",
         "noise",
         "duals",
+        "kink",
     ];
 
     /// What it is called in a printed program.
@@ -174,6 +177,7 @@ impl Routine {
             Self::AnyBasis { .. } => "the derivative of a null space or a full basis".into(),
             Self::Divided { .. } => "the derivative of a function of a diagonal tensor".into(),
             Self::Finite => "`inverse`, `expm` or `sqrtm` of a diagonal tensor".into(),
+            Self::Kink => "the derivative at a kink".into(),
             _ => format!("`{}`", self.name()),
         }
     }
@@ -210,6 +214,7 @@ impl Routine {
             Self::Upper => vec![13],
             Self::Noise => vec![14],
             Self::Duals => vec![15],
+            Self::Kink => vec![16],
         }
     }
 
@@ -246,6 +251,7 @@ impl Routine {
             [13] => Self::Upper,
             [14] => Self::Noise,
             [15] => Self::Duals,
+            [16] => Self::Kink,
             _ => return None,
         })
     }

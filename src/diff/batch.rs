@@ -37,7 +37,12 @@ impl Batch<'_> {
         self.builder.follow_own(value);
         let Node { op, ty } = self.builder.node(value).clone();
         let operands = op.operands();
-        let data = if let Op::Marked(..) = op { &operands[..1] } else { &operands[..] };
+        let data = match op {
+            Op::Marked(..) => &operands[..1],
+            // It is a unit or a check, and one serves the whole batch.
+            Op::Largest(_) => &[],
+            _ => &operands[..],
+        };
         if data.iter().any(|operand| self.stacks.contains_key(operand)) {
             let stack = self.node(op, &ty);
             self.stacks.insert(value, stack);

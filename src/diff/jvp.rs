@@ -25,6 +25,13 @@ pub(super) struct Jvp<'a> {
     pub(super) divisors: HashSet<Value>,
     /// How many levels of kinks get their missing terms.
     pub(super) nesting: usize,
+    /// A magnitude that is 0 grows whichever way its argument moves, so the tangents are not linear in the seeds.
+    pub(super) is_one_sided: bool,
+}
+
+/// The values that `y` needs, without the work that only checks an earlier derivative.
+pub(super) fn differentiated(builder: &Builder, y: &[Value]) -> BTreeSet<Value> {
+    builder.ancestors(y.iter().copied(), |value| matches!(builder.node(value).op, Op::Marked(Mark::Check, _)))
 }
 
 impl<'a> Jvp<'a> {
@@ -43,6 +50,7 @@ impl<'a> Jvp<'a> {
             calls: HashMap::default(),
             divisors: HashSet::new(),
             nesting: kinks::NESTING,
+            is_one_sided: false,
         }
     }
 
@@ -50,14 +58,18 @@ impl<'a> Jvp<'a> {
         Self { nesting, ..self }
     }
 
+    pub(super) fn one_sided(self) -> Self {
+        Self { is_one_sided: true, ..self.nesting(0) }
+    }
+
     /// The tangents of `y`.
-    pub fn run(self, y: &[Value]) -> Result<Vec<Option<Value>>> {
-        let needed = self.recording.builder.ancestors(y.iter().copied(), |_| false);
+    pub fn run(&mut self, y: &[Value]) -> Result<Vec<Option<Value>>> {
+        let needed = differentiated(&self.recording.builder, y);
         self.run_on(needed, y)
     }
 
     /// The same, where the ancestors of `y` other than `needed` are known not to move.
-    pub(super) fn run_on(mut self, needed: BTreeSet<Value>, y: &[Value]) -> Result<Vec<Option<Value>>> {
+    pub(super) fn run_on(&mut self, needed: BTreeSet<Value>, y: &[Value]) -> Result<Vec<Option<Value>>> {
         self.divisors = kinks::divisors(&self.recording.builder, &needed);
         self.spectra.needed = needed.clone();
         for value in needed {
@@ -147,13 +159,21 @@ impl<'a> Jvp<'a> {
             Op::Marked(Mark::Norm, operands) => self.norm(value, operands[0], operands[1]),
             Op::Map(function, operands) => {
                 let [x, y] = [operands[0], operands[operands.len() - 1]];
-                map(builder, *function, [x, y], value, [x, y].map(|operand| tangents.get(&operand).copied()))
+                let [dx, dy] = [x, y].map(|operand| tangents.get(&operand).copied());
+                let tangent = map(builder, *function, [x, y], value, [dx, dy]);
+                match dx {
+                    Some(dx) if *function == Function::Abs => {
+                        let growth = self.growth_from_zero(value, dx);
+                        total(&mut self.recording.builder, [tangent, growth])
+                    }
+                    _ => tangent,
+                }
             }
             Op::Linalg(linalg) => self.routine(value, linalg),
             // Its routine has entered the tangent.
             Op::Result(..) => None,
             _ if let Some((decomposed, piece)) = Decomposed::of(op) => self.piece(value, decomposed, piece),
-            Op::Marked(Mark::Stop, _) => None,
+            Op::Marked(Mark::Stop | Mark::Check, _) => None,
             Op::Marked(Mark::Instead, operands) => self.tangent(operands[1]),
             Op::Marked(Mark::Custom { .. }, operands) => {
                 let call = Custom::of(op);
@@ -306,7 +326,9 @@ pub(super) fn nonzero(b: &mut Builder, x: Value) -> Value {
 
 /// 1 where `x` is 0, and 0 elsewhere.
 pub(super) fn is_zero(b: &mut Builder, x: Value) -> Value {
-    let (one, sign) = (b.filled_like(Number::ONE, x), b.map(Function::Sign, &[x]));
+    // Without this mark, the next derivative would take the steps below for kinks.
+    let constant = b.marked(Mark::Stop, vec![x]);
+    let (one, sign) = (b.filled_like(Number::ONE, x), b.map(Function::Sign, &[constant]));
     let size = b.map(Function::Abs, &[sign]);
     // For a complex `x`, rounding leaves the size of the sign near 1.
     let rounded = b.map(Function::Sign, &[size]);

@@ -1,18 +1,35 @@
-//! Second derivatives where a magnitude `r = |x|` or `r = ‖x‖` is exactly 0.
+//! Derivatives where a magnitude `r = |x|` or `r = ‖x‖` is exactly 0.
 //!
-//! The first derivative uses the direction `n = x / r`, which is taken as 0 there. A function such as `r²` or `cos(r)`
-//! is smooth all the same: its derivative `P(n, r)` holds the product `n·r`, which is `x`. The chain rule misses that,
-//! because both factors vanish. The missing term is `∂²P / ∂n∂r · dx`, and two more forward passes supply it.
+//! The first derivative uses the direction `n = x / r`, which is taken as 0 there, and so is `sign(x)`. A function such
+//! as `r²` or `cos(r)` is smooth all the same: its derivative `P(n, r)` holds the product `n·r`, which is `x`. The chain
+//! rule misses that, because both factors vanish. The missing term is `∂²P / ∂n∂r · dx`, and two more forward passes
+//! supply it.
+//!
+//! That is right only if `n` meets no other vanishing magnitude than its own, and `x` vanishes to first order. Wherever
+//! a direction moves, `one_sided` therefore checks the result.
 
 use std::collections::{BTreeSet, HashSet};
 
 use super::jvp::{Jvp, is_zero, total};
 use crate::Result;
 use crate::ir::{Builder, Factor, Function, Mark, Node, Op, Piece, Value};
-use crate::types::{Dims, Number};
+use crate::types::Number;
 
 /// How many magnitudes of magnitudes are followed, as in the norm of `abs(x)`.
 pub(super) const NESTING: usize = 2;
+
+/// A value `n = x / r`, which jumps where `r` is 0.
+#[derive(Clone, Copy)]
+pub(super) struct Direction {
+    pub value: Value,
+    pub argument: Value,
+    /// Real, and either a scalar or of the argument's shape.
+    pub magnitude: Value,
+    /// It is the slope of its magnitude, in an earlier derivative.
+    pub is_slope: bool,
+    /// It only marks a `sign`, which is a direction of its own.
+    pub marks_sign: bool,
+}
 
 /// The values that something is divided by, or whose logarithm is taken. Where one is 0, no derivative is finite, so
 /// those need no missing term. That spares the work for the many norms that only normalize.
@@ -41,6 +58,13 @@ pub(super) fn without_squared_abs(builder: &Builder, mut node: Node) -> Node {
     node
 }
 
+/// `x` times a real `weight`, which is a scalar or has the same shape.
+pub(super) fn weighted(b: &mut Builder, x: Value, weight: Value) -> Value {
+    let weight = b.convert(weight, b.ty(x).dtype);
+    let axes = b.plain(x).labels;
+    b.contract([b.plain(x), b.plain(weight)], &axes)
+}
+
 impl Jvp<'_> {
     /// The tangent of `norm`, which marks `formula` as the norm of `x`.
     ///
@@ -54,12 +78,21 @@ impl Jvp<'_> {
         let direction = b.marked(Mark::Direction, vec![zeros, x, norm]);
         let overlap = b.contract([Factor { conj: true, ..b.plain(direction) }, b.plain(dx)], &[]);
         let overlap = b.convert(overlap, b.ty(norm).dtype);
-        total(b, [tangent, Some(overlap)])
+        let growth = self.growth_from_zero(norm, dx);
+        let b = &mut self.recording.builder;
+        let slope = total(b, [Some(overlap), growth]);
+        total(b, [tangent, slope])
     }
 
     /// What the chain rule has missed of the tangents of `y`.
     pub(super) fn kink_terms(&mut self, y: &[Value]) -> Result<Vec<Option<Value>>> {
-        let (directions, direction_tangents) = self.direction_seeds();
+        let (mut directions, mut seeds) = (Vec::new(), Vec::new());
+        for direction in self.directions().into_iter().filter(|direction| !direction.marks_sign) {
+            let Some(dx) = self.tangent(direction.argument) else { continue };
+            let at_kink = is_zero(&mut self.recording.builder, direction.magnitude);
+            directions.push(direction.value);
+            seeds.push(weighted(&mut self.recording.builder, dx, at_kink));
+        }
         if directions.is_empty() {
             return Ok(vec![None; y.len()]);
         }
@@ -70,29 +103,44 @@ impl Jvp<'_> {
             Jvp::new(self.recording, &magnitudes, &masks, None).nesting(self.nesting - 1).run(y)?;
 
         let present = Vec::from_iter(by_magnitudes.iter().flatten().copied());
-        let pass = Jvp::new(self.recording, &directions, &direction_tangents, self.links.as_deref_mut());
+        let pass = Jvp::new(self.recording, &directions, &seeds, self.links.as_deref_mut());
         let mut terms = pass.nesting(0).run(&present)?.into_iter();
         Ok(by_magnitudes.iter().map(|slope| slope.and_then(|_| terms.next().flatten())).collect())
     }
 
-    /// The directions that an earlier derivative has marked, and for each `dx` where `r` is 0, and 0 elsewhere.
-    fn direction_seeds(&mut self) -> (Vec<Value>, Vec<Value>) {
-        let (mut directions, mut seeds) = (Vec::new(), Vec::new());
+    /// After a run, the directions whose arguments move. A `sign` counts only beside a magnitude that moves.
+    pub(super) fn directions(&mut self) -> Vec<Direction> {
+        let needed = &self.spectra.needed;
+        let has_kink = needed.iter().any(|value| self.is_kink(*value));
         let b = &mut self.recording.builder;
-        for value in &self.spectra.needed {
-            if let Op::Marked(Mark::Direction, operands) = &b.node(*value).op
-                && let [_, x, r] = operands[..]
-                && let Some(dx) = self.tangents.get(&x)
-                && !self.divisors.contains(&r)
+        let mut directions = Vec::new();
+        for &value in needed {
+            let (argument, magnitude, marks_sign) = match &b.node(value).op {
+                Op::Map(Function::Sign, operands) if has_kink => (operands[0], None, false),
+                Op::Marked(Mark::Direction, operands) => match &b.node(operands[1]).op {
+                    // The slope of a function of a spectrum is taken on a constant copy.
+                    Op::Marked(Mark::Stop, spectrum) => (spectrum[0], Some(operands[2]), false),
+                    _ => {
+                        let marks_sign =
+                            has_kink && matches!(b.node(operands[0]).op, Op::Map(Function::Sign, _));
+                        (operands[1], Some(operands[2]), marks_sign)
+                    }
+                },
+                _ => continue,
+            };
+            if self.tangents.contains_key(&argument) && magnitude.is_none_or(|r| !self.divisors.contains(&r))
             {
-                let mask = is_zero(b, r);
-                let mask = b.convert(mask, b.ty(x).dtype);
-                let axes = Dims::from_iter(0..b.ty(x).rank());
-                directions.push(*value);
-                seeds.push(b.contract([b.plain(*dx), b.plain(mask)], &axes));
+                let is_slope = magnitude.is_some();
+                let magnitude = magnitude.unwrap_or_else(|| b.map(Function::Abs, &[argument]));
+                directions.push(Direction { value, argument, magnitude, is_slope, marks_sign });
             }
         }
-        (directions, seeds)
+        // The forward passes cannot go through a pullback that reads numbers, which a first derivative must allow.
+        let has_links = self.links.as_ref().is_some_and(|links| !links.is_empty());
+        if has_links && !directions.iter().any(|direction| direction.is_slope) {
+            directions.clear();
+        }
+        directions
     }
 
     /// True for a magnitude that moves. A checkpoint may have made copies of the one that a direction names.

@@ -9,6 +9,7 @@ mod jvp;
 mod kinks;
 mod linalg;
 mod marks;
+mod one_sided;
 mod operators;
 mod prepared;
 mod problem;
@@ -30,6 +31,14 @@ use crate::role::Role;
 use crate::trace::Recording;
 use crate::types::Number;
 
+/// The forward pass of a derivative.
+struct Linearized {
+    /// Those that are not zero.
+    tangents: Vec<Option<Value>>,
+    /// Each is 0, and fails if the derivative is wrong at a kink.
+    guards: Vec<Value>,
+}
+
 impl Recording {
     /// The tangents of `y`, given those of `x`.
     pub(crate) fn push_forward(
@@ -38,41 +47,57 @@ impl Recording {
         tangents: &[Value],
         y: &[Value],
     ) -> Result<Vec<Value>> {
-        let results = self.linearize(x, tangents, y, None)?;
-        let tangents = self.or_zeros(results, y);
+        let Linearized { tangents, guards } = self.linearize(x, tangents, y, None)?;
+        let tangents = self.or_zeros(tangents, y);
+        let tangents = self.after_guards(&guards, tangents);
         self.checked(x, y, tangents)
     }
 
     /// The cotangents of `x`, given those of `y`.
     pub(crate) fn pull_back(&mut self, x: &[Value], y: &[Value], cotangents: &[Value]) -> Result<Vec<Value>> {
         let (unknowns, mut links) = (self.unknowns_like(x), Vec::new());
-        let tangents = self.linearize(x, &unknowns, y, Some(&mut links))?;
+        let Linearized { tangents, guards } = self.linearize(x, &unknowns, y, Some(&mut links))?;
         let seeds: Vec<_> = tangents
             .into_iter()
             .zip(cotangents)
             .filter_map(|(tangent, seed)| Some((tangent?, *seed)))
             .collect();
         let results = transpose::run(self, &unknowns, &seeds, &links)?;
-        Ok(self.or_zeros(results, x))
+        let cotangents = self.or_zeros(results, x);
+        Ok(self.after_guards(&guards, cotangents))
     }
 
-    /// The tangents of `y` that are not zero. `links` receives the calls with a user's pullback, if the tangents are
-    /// going to be transposed.
+    /// The tangents of `y`. `links` receives the calls with a user's pullback, if they are going to be transposed.
     fn linearize(
         &mut self,
         x: &[Value],
         tangents: &[Value],
         y: &[Value],
         mut links: Option<&mut Vec<Link>>,
-    ) -> Result<Vec<Option<Value>>> {
+    ) -> Result<Linearized> {
         loop {
-            let results = Jvp::new(self, x, tangents, links.as_deref_mut()).run(y)?;
+            let mut pass = Jvp::new(self, x, tangents, links.as_deref_mut());
+            let results = pass.run(y)?;
+            let directions = pass.directions();
+            let mut guards = pass.earlier_guards();
             let linked = links.iter().flat_map(|links| links.iter()).flat_map(|link| &link.inputs);
             if !self.narrow_lost_blocks(results.iter().chain(linked).flatten().copied()) {
-                return Ok(results);
+                if !directions.is_empty() {
+                    match self.kink_guard(x, y, &directions) {
+                        Ok(guard) => guards.push(guard),
+                        // A user's pullback that reads numbers has no forward pass to check with.
+                        Err(_) if links.is_some_and(|links| !links.is_empty()) => {}
+                        Err(error) => return Err(error),
+                    }
+                }
+                return Ok(Linearized { tangents: results, guards });
             }
             links.iter_mut().for_each(|links| links.clear());
         }
+    }
+
+    fn after_guards(&mut self, guards: &[Value], derivatives: Vec<Value>) -> Vec<Value> {
+        guards.iter().fold(derivatives, |derivatives, guard| self.builder.guarded_by(*guard, derivatives))
     }
 
     /// What `pull` gives for `cotangents`, where those of `y` and of `x` are in the inner products of these roles. For a

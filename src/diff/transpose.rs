@@ -33,7 +33,8 @@ pub(super) fn run(
     let values = (unknowns.first().map_or(builder.len(), |first| first.0)..builder.len()).map(Value);
     for value in values.clone() {
         let is_linear = match &builder.node(value).op {
-            Op::Marked(mark, operands) => *mark != Mark::Stop && linear.contains(&operands[0]),
+            Op::Marked(Mark::Stop | Mark::Check, _) => false,
+            Op::Marked(_, operands) => linear.contains(&operands[0]),
             op => op.operands().iter().any(|operand| linear.contains(operand)),
         };
         linear.extend(is_linear.then_some(value));

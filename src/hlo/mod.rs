@@ -37,7 +37,10 @@ pub(crate) fn routine_target(name: &str) -> String {
 impl Program {
     /// Lowers the program. This needs no plugin.
     pub fn stablehlo(&self, target: Target) -> Result<Module> {
-        self.module(target, false)
+        // Other tools cannot call the guard of a kink. They get the NaN that it would refuse.
+        let plain =
+            if target == Target::Portable { self.without_kink_guards(|_, verdict| verdict) } else { None };
+        plain.as_ref().unwrap_or(self).module(target, false)
     }
 
     /// The same for the host's plugin, where a matrix routine that fails must name its statement.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use tensorhlo_linalg::{Array, Kind, Routine, Scalar, Step};
 
-use super::{Program, Value};
+use super::{Builder, Node, Op, Program, Value};
 use crate::types::{DType, Type, volume};
 
-/// The node's own value is the routine's first result. [`Op::Result`](super::Op::Result) reads the others.
+/// The node's own value is the routine's first result. [`Op::Result`] reads the others.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Linalg {
     pub routine: Routine,
@@ -73,6 +73,27 @@ impl Linalg {
     /// True if rounding can decide which basis it returns. Its results must then never be computed twice.
     pub fn chooses_basis(&self) -> bool {
         matches!(self.routine, Routine::Decompose { .. } | Routine::Complement)
+    }
+}
+
+impl Op {
+    /// True for the routine that refuses a derivative at a kink.
+    pub fn is_kink_guard(&self) -> bool {
+        matches!(self, Self::Linalg(Linalg { routine: Routine::Kink, .. }))
+    }
+}
+
+impl Program {
+    /// With what `replacement` makes of its operand in place of each guard of a kink. `None` if there is no such guard.
+    pub(crate) fn without_kink_guards(&self, replacement: fn(&mut Builder, Value) -> Value) -> Option<Self> {
+        let replace = |builder: &mut Builder, op: Op, node: &Node| {
+            if op.is_kink_guard() {
+                replacement(builder, op.operands()[0])
+            } else {
+                builder.push(op, node.ty.clone())
+            }
+        };
+        self.nodes.iter().any(|node| node.op.is_kink_guard()).then(|| self.rebuilt(replace))
     }
 }
 

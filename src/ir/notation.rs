@@ -8,8 +8,12 @@ use crate::{Error, Result};
 impl Program {
     /// The program as index notation, one statement for each step.
     ///
-    /// Conversions between precisions are left out. Loops, slices, reshapes and factorizations are an error.
+    /// Conversions between precisions are left out, and so is the check of a derivative at a kink. Loops, slices,
+    /// reshapes and factorizations are an error.
     pub fn notation(&self) -> Result<String> {
+        if let Some(unchecked) = self.without_kink_guards(|builder, x| builder.filled_like(Number::ZERO, x)) {
+            return unchecked.simplify().notation();
+        }
         if self.origin.operands.iter().any(|role| role.structure().is_some()) {
             return Err(Error::Argument(
                 "index notation cannot write the steps of a program on symmetric tensors".into(),

@@ -87,6 +87,8 @@ pub(crate) enum Mark {
     Norm,
     /// In a derivative: the second operand over its magnitude, which is the third. It is 0 where that is 0.
     Direction,
+    /// A value of the check of a derivative at a kink. No derivative looks behind it.
+    Check,
     /// Where a recomputation starts, once the second operand is there. Only this mark outlasts differentiation.
     After,
     /// What several workers make of their values. It comes with [sharing](Program::shared_by), long after derivatives.

@@ -53,6 +53,7 @@ impl Program {
                     Mark::Invariant => "invariant",
                     Mark::Norm => "norm",
                     Mark::Direction => "direction",
+                    Mark::Check => "check",
                     Mark::After => "recompute_from",
                     Mark::Across(_) => "exchange",
                 };

@@ -14,6 +14,10 @@ use crate::field::Field;
 use crate::matrix::noise;
 use crate::{Result, Routine, Step};
 
+/// Why [`Routine::Kink`] fails.
+const KINK: &str = "cannot be taken: an `abs` or a `norm` is 0 here, and meets another one or a `sign`, or its argument \
+    has the slope 0 too; write a smooth function with `abs2` or `inner`, or round the kink off as `sqrt(abs2(x) + ε)`";
+
 /// How far apart two values of one matrix must be to count as different.
 #[derive(Clone, Copy, Debug)]
 pub struct Resolution {
@@ -62,6 +66,7 @@ pub(crate) fn run<T: Field>(routine: Routine, operands: &[Input], result: &mut O
         Routine::Finite => {
             operands[0].vector::<T>().and(operands[1].matrix(0).map_err(|_| "has no finite value".into()))?
         }
+        Routine::Kink => operands[0].matrix(0).map_err(|_| KINK)?,
         Routine::Pivots => {
             let pivots = Vec::from_iter(
                 operands[0].matrix::<T>(0)?.col_iter().map(|column| pivot(column, result.scalar)),

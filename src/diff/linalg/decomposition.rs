@@ -8,7 +8,7 @@ use tensorhlo_linalg::{Check, Kind, Routine, Step};
 use super::routines::{phase_turns, stacked, unstacked};
 use super::spectrum::operator;
 use super::{Family, product, signed_sum};
-use crate::diff::jvp::{Jvp, nonzero};
+use crate::diff::jvp::{Jvp, nonzero, total};
 use crate::ir::{Builder, Decomposed, Factor, Function, Linalg, Mark, Matrix, Piece, Side, Value};
 use crate::types::Number;
 
@@ -166,7 +166,9 @@ impl Jvp<'_> {
         let [_, block, _] = Steps { decomposed: rest, is_invariant: false }.tangents(b, da, false);
         let tangent = b.diagonal(block);
         let direction = b.marked(Mark::Direction, vec![values, values, error]);
-        Some(slope_of_norm(b, error, direction, tangent))
+        let slope = slope_of_norm(b, error, direction, tangent);
+        let growth = self.growth_from_zero(error, tangent);
+        total(self.builder(), [Some(slope), growth])
     }
 
     fn matrix_tangent(&mut self, kind: Kind, matrix: Value) -> Option<Value> {

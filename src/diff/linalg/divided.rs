@@ -72,8 +72,9 @@ impl Jvp<'_> {
     fn elementwise_slope(&mut self, value: Value, variable: Value) -> Option<Value> {
         let ones = self.builder().filled_like(Number::ONE, variable);
         let builder = &self.recording.builder;
-        let needed =
-            builder.ancestors([value], |value| matches!(builder.node(value).op, Op::Marked(Mark::Stop, _)));
+        let needed = builder.ancestors([value], |value| {
+            matches!(builder.node(value).op, Op::Marked(Mark::Stop | Mark::Check, _))
+        });
         let tangents =
             Jvp::new(self.recording, &[variable], &[ones], None).nesting(0).run_on(needed, &[value]);
         tangents.expect("only a user's pullback can fail")[0]

@@ -25,9 +25,9 @@ use self::invariance::{invariant_decompositions, routine_of};
 pub(super) use self::routines::transposed;
 use super::jvp::Jvp;
 use crate::Result;
-use crate::ir::{Builder, Decomposed, Factor, Linalg, Mark, Op, Piece, Value};
+use crate::ir::{Builder, Decomposed, Linalg, Mark, Op, Piece, Value};
 use crate::trace::Recording;
-use crate::types::{DType, Kind, Number, Type};
+use crate::types::{DType, Number, Type};
 
 /// What the forward pass knows beyond the tangents.
 #[derive(Default)]
@@ -115,12 +115,7 @@ impl Recording {
     /// `tangents`, once it is sure that they exist.
     ///
     /// Only a cotangent shows whether the result feels a choice of basis. So a random one is pulled back.
-    pub(super) fn checked(
-        &mut self,
-        x: &[Value],
-        y: &[Value],
-        mut tangents: Vec<Value>,
-    ) -> Result<Vec<Value>> {
+    pub(super) fn checked(&mut self, x: &[Value], y: &[Value], tangents: Vec<Value>) -> Result<Vec<Value>> {
         let (mut has_choice, mut is_checked) = (false, false);
         for value in self.builder.ancestors(y.iter().copied(), |_| false) {
             let Op::Linalg(linalg) = &self.builder.node(value).op else { continue };
@@ -148,18 +143,8 @@ impl Recording {
             let sum = builder.reduce(builder.plain(cotangent), &[]).value;
             (Number::ZERO, builder.convert(sum, DType::F64))
         };
-        // Adding this zero keeps the guards from being dropped as unused.
         let sizes = Vec::from_iter(pulled.into_iter().map(size));
         let zero = if sizes.is_empty() { return Ok(tangents) } else { builder.combine(&sizes) };
-        for tangent in &mut tangents {
-            let (Type { dtype, shape }, labels) =
-                (builder.ty(*tangent).clone(), builder.plain(*tangent).labels);
-            if dtype.kind() != Kind::Integer {
-                let zero = Factor::plain(builder.convert(zero, dtype), 0);
-                let zeros = builder.embed(zero, &labels, &shape).value;
-                *tangent = builder.combine(&[(Number::ONE, *tangent), (Number::ONE, zeros)]);
-            }
-        }
-        Ok(tangents)
+        Ok(builder.guarded_by(zero, tangents))
     }
 }

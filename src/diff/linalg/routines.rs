@@ -17,7 +17,8 @@ impl Jvp<'_> {
             | Routine::Duals
             | Routine::Pivots
             | Routine::Upper
-            | Routine::Noise => None,
+            | Routine::Noise
+            | Routine::Kink => None,
             Routine::Slope { .. } => self.slope(value, linalg),
             Routine::Divided { order } => self.divided(order, operands),
             Routine::AnyBasis { .. } | Routine::Finite => last,

@@ -35,7 +35,7 @@ impl Jvp<'_> {
             Op::Embed(operand, labels) if labels[..] == [0, 0] && !self.matrix_type(family).is_complex() => {
                 return Some(self.block_as(*operand, dtype));
             }
-            Op::Marked(Mark::Stop, _) => None,
+            Op::Marked(Mark::Stop | Mark::Check, _) => None,
             Op::Marked(Mark::Enter(_) | Mark::Leave(_) | Mark::After, _)
                 if self.spectra.values.contains_key(&operands[0]) =>
             {
@@ -217,13 +217,19 @@ impl Jvp<'_> {
             return Some(product(b, numerator, reciprocal));
         }
         let through_x = dx.and_then(|dx| self.matrix_slope(function, [x, y], dx));
+        let growth = dx.filter(|_| function == Function::Abs).and_then(|dx| {
+            let diagonal = self.builder().diagonal(dx);
+            let growth = self.growth_from_zero(result, diagonal)?;
+            let growth = self.builder().convert(growth, dtype);
+            Some(self.builder().diagonal_matrix(growth))
+        });
         let b = self.builder();
         let slope = (function == Function::Power)
             .then(|| map(b, function, [x, y], result, [None, Some(ones)]))
             .flatten();
         let slope = slope.map(|slope| operator(b, slope, dtype));
         let through_y = product(b, slope, dy);
-        Some(signed_sum(b, &[(1, through_x), (1, through_y)]))
+        Some(signed_sum(b, &[(1, through_x), (1, through_y), (1, growth)]))
     }
 }
 
@@ -234,7 +240,13 @@ pub(super) fn is_uniform(builder: &Builder, value: Value) -> bool {
     ty.rank() == 1
         && matches!(
             op,
-            Op::Constant(_) | Op::Embed(..) | Op::Convert(_) | Op::Add(_) | Op::Contract(_) | Op::Map(..)
+            Op::Constant(_)
+                | Op::Embed(..)
+                | Op::Convert(_)
+                | Op::Add(_)
+                | Op::Contract(_)
+                | Op::Map(..)
+                | Op::Marked(Mark::Stop, _)
         )
         && op.operands().iter().all(is_alike)
 }
