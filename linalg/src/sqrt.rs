@@ -36,7 +36,7 @@ pub(crate) fn run(operands: &[Input], result: &mut Output) -> Result {
     let Balanced { matrix: mut a, blocks, similarity } = Balanced::new(a.as_ref(), Scaling::WhereItPays);
     let scale = moderate(a.as_mut());
     let radicand = Radicand::new(a, blocks, result.scalar)?;
-    let zeros = radicand.zeros();
+    let zeros = radicand.zeros(radicand.negligible(scale));
     let values = radicand.schur.values();
     let has_no_real_root = |j: &usize| result.scalar.is_real() && values[*j].im == 0.0 && values[*j].re < 0.0;
     if (0..values.len()).filter(has_no_real_root).any(|j| !zeros.contains(&j)) {
@@ -75,27 +75,36 @@ impl Radicand {
         Ok(Self { a, blocks, schur, scalar, rounding })
     }
 
-    /// The ascending places of the eigenvalues that cannot be told from 0.
-    fn zeros(&self) -> Vec<usize> {
-        self.blocks.iter().flat_map(|block| self.zeros_in(block.clone())).collect()
+    /// The size up to which a negative eigenvalue counts as 0 even where the entries determine it well, since those may
+    /// be rounding themselves, as in `diag(1, -1e-17)`. The operand is `scale` times this matrix.
+    ///
+    /// Only a real matrix gets this benefit of the doubt, since it would have no root otherwise. No ratio tells that
+    /// example from `diag(1e17, -1)`, whose -1 is meant, so the value must also be small in absolute terms.
+    fn negligible(&self, scale: f64) -> f64 {
+        if self.scalar.is_real() { self.rounding.min(self.scalar.epsilon().powf(0.25) / scale) } else { 0.0 }
     }
 
-    fn zeros_in(&self, block: Range<usize>) -> Vec<usize> {
+    /// The ascending places of the eigenvalues that cannot be told from 0, or are negative by a `negligible` amount.
+    fn zeros(&self, negligible: f64) -> Vec<usize> {
+        self.blocks.iter().flat_map(|block| self.zeros_in(block.clone(), negligible)).collect()
+    }
+
+    fn zeros_in(&self, block: Range<usize>, negligible: f64) -> Vec<usize> {
         let epsilon = self.scalar.epsilon();
         let size = |j: usize| self.schur.value(j).norm();
         let is_negative = |j: usize| self.schur.value(j).im == 0.0 && self.schur.value(j).re <= 0.0;
-        // A real matrix gets the benefit of the doubt for a negative value, since it would have no root otherwise.
-        let is_real = self.scalar.is_real();
-        let is_plainly_zero = |j: &usize| {
-            let rounding = 8.0 * self.schur.rounding[*j];
-            is_negative(*j) && size(*j) <= if is_real { rounding.max(self.rounding) } else { rounding }
-        };
+        let has_no_root = |j: usize| self.scalar.is_real() && is_negative(j);
+        let is_plainly_zero =
+            |j: &usize| is_negative(*j) && size(*j) <= negligible.max(8.0 * self.schur.rounding[*j]);
         let (mut zeros, others): (Vec<_>, Vec<_>) = block.clone().partition(is_plainly_zero);
-        let is_small = |j: &usize| size(*j) <= 8.0 * self.schur.rounding[*j] / epsilon.sqrt();
+        let is_small = |j: &usize| {
+            size(*j) <= 8.0 * self.schur.rounding[*j] / epsilon.sqrt()
+                || has_no_root(*j) && size(*j) <= self.rounding
+        };
         let doubtful = Vec::from_iter(others.into_iter().filter(is_small));
         let mut kept = Vec::new();
         for (j, error) in doubtful.iter().zip(self.errors(block, &doubtful)) {
-            let margin = if is_real && is_negative(*j) { epsilon.powf(-0.25) } else { 1.0 };
+            let margin = if has_no_root(*j) { epsilon.powf(-0.25) } else { 1.0 };
             if size(*j) <= margin * error { zeros.push(*j) } else { kept.push(*j) }
         }
         // The entries may hold more than one rounding error each. A multiple zero is then scattered around 0, and those

@@ -96,7 +96,37 @@ pub(crate) fn is_graded(sizes: impl Iterator<Item = f64> + Clone) -> bool {
 
 /// True if `a` is zero below its first subdiagonal.
 pub(crate) fn is_hessenberg<T: Field>(a: MatRef<T>) -> bool {
-    a.col_iter().enumerate().all(|(j, column)| column.iter().skip(j + 2).all(|x| *x == T::of(0.0)))
+    is_zero_below(1, a)
+}
+
+pub(crate) fn is_upper_triangular<T: Field>(a: MatRef<T>) -> bool {
+    is_zero_below(0, a)
+}
+
+fn is_zero_below<T: Field>(subdiagonals: usize, a: MatRef<T>) -> bool {
+    a.col_iter()
+        .enumerate()
+        .all(|(j, column)| column.iter().skip(j + 1 + subdiagonals).all(|x| *x == T::of(0.0)))
+}
+
+/// Where the nonzero entries of a matrix lie, or those of its transpose.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Pattern {
+    /// Also bidiagonal.
+    Tridiagonal,
+    /// Also triangular.
+    Hessenberg,
+    Dense,
+}
+
+impl Pattern {
+    pub fn of<T: Field>(a: MatRef<T>) -> Self {
+        match (is_hessenberg(a), is_hessenberg(a.transpose())) {
+            (true, true) => Self::Tridiagonal,
+            (false, false) => Self::Dense,
+            _ => Self::Hessenberg,
+        }
+    }
 }
 
 /// An order of the rows and columns of a graded matrix, in which its diagonal falls in magnitude.

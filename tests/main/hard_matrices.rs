@@ -234,6 +234,33 @@ fn graded_matrices_keep_their_small_values() -> Result<()> {
 }
 
 #[test]
+fn large_graded_bands_and_triangles_keep_their_small_singular_values() -> Result<()> {
+    for (dtype, n) in [(DType::F64, 40), (DType::C128, 70), (DType::F32, 40)] {
+        let decades = if is_double(dtype) { 40.0 } else { 20.0 };
+        let d = Vec::from_iter((0..n).map(|k| 10f64.powf(-decades * k as f64 / n as f64)));
+        let near = |i: usize, j: usize| f64::from(j == i || j == i + 1);
+        let bidiagonal = matrix(dtype, n, |i, j| d[j] * near(i, j));
+        let rising_lower = matrix(dtype, n, |i, j| d[n - 1 - i] * near(j, i));
+        let triangle = matrix(dtype, n, |i, j| d[i] * f64::from(j >= i));
+        // tridiag(1, 2, 1) with a 1 in its first corner has the determinant 1.
+        let tridiagonal = matrix(dtype, n, |i, j| d[i] * (near(i, j) + near(j, i) - f64::from(i + j == 0)));
+        for a in [&bidiagonal, &rising_lower, &triangle, &tensor!([i, j] := triangle[j, i])?, &tridiagonal] {
+            let (u, s, v) = linalg::svd(a)?;
+            let tolerance = 32.0 * n as f64 * epsilon(dtype);
+            assert_near(&tensor!([i, j] := u[i, k] * s[k, l] * v[l, j])?, a, tolerance);
+            // The product of the values is the determinant, and any of them can spoil it.
+            let found = Vec::from_iter(values(&s.diagonal()?).iter().map(|z| z.re));
+            let ratio: f64 = found.iter().zip(&d).map(|(value, d)| value / d).product();
+            assert!((ratio - 1.0).abs() < tolerance, "{dtype:?}: {ratio}");
+            assert_digits(&linalg::svd_vals(a)?, &found, tolerance);
+            let kept = linalg::svd_trunc(a, &Truncation::rank(n - 2))?.1;
+            assert_digits(&kept.diagonal()?, &found[..n - 2], tolerance);
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn a_penalty_on_one_site_cuts_a_chain() -> Result<()> {
     let level =
         |k: usize, sites: usize| 3.0 - 2.0 * (std::f64::consts::PI * k as f64 / (sites + 1) as f64).cos();
@@ -332,6 +359,44 @@ fn small_eigenvalues_have_their_roots() -> Result<()> {
     let (_, tangent) = pushforward(|a: &Tensor| linalg::sqrtm(a), &a, &ones, ())?;
     assert_digits(&tangent, &[0.5, 1.0, 1.0, 5e19], 1e-15);
     assert!(fault(pushforward(|a: &Tensor| linalg::sqrtm(a), &ones, &a, ())).contains("singular"));
+    Ok(())
+}
+
+#[test]
+fn a_large_block_does_not_hide_a_negative_eigenvalue() -> Result<()> {
+    for (dtype, large) in [(DType::F64, 1e15), (DType::F64, 1e300), (DType::F32, 1e7), (DType::F32, 1e20)] {
+        for a in [
+            dense_diagonal(dtype, &[large, -1.0]),
+            dense_diagonal(dtype, &[-0.3, 0.0, large]),
+            from_rows(dtype, [[large, 5.0], [0.0, -1.0]]),
+            from_rows(dtype, [[large.min(1e20), 1.0, 0.0], [1.0, 0.0, 1.0], [0.0, 1.0, 0.0]]),
+        ] {
+            assert!(fault(linalg::sqrtm(a)).contains("negative eigenvalue"));
+        }
+    }
+    let root = linalg::sqrtm(dense_diagonal(DType::C128, &[1e20, -1.0]))?;
+    assert_close(&values(&root)[3..], &[c128::I], 1e-15);
+    Ok(())
+}
+
+#[test]
+fn zeros_that_are_negative_by_rounding_have_a_real_root() -> Result<()> {
+    assert_digits(&linalg::sqrtm(dense_diagonal(DType::F64, &[1.0, -1e-17]))?, &[1.0, 0.0, 0.0, 0.0], 0.0);
+    for (seed, dtype) in (0..6).flat_map(|seed| [(seed, DType::F64), (seed, DType::F32)]) {
+        let g = Tensor::random(dtype, &[12, 3], seed)?;
+        let gram = tensor!([i, j] := g[i, k] * g[j, k])?;
+        let (d, v) = linalg::eigh(&gram)?;
+        let turned = tensor!([k, l] := v[i, k] * gram[i, j] * v[j, l])?;
+        let moderate = if is_double(dtype) { 1e9 } else { 1e2 };
+        let mut cases = vec![(&gram * 1e15)?];
+        for scale in [1e-15, 1.0, moderate] {
+            cases.extend([(d.to_dense()? * scale)?, (&turned * scale)?]);
+        }
+        for a in cases {
+            let root = linalg::sqrtm(&a)?;
+            assert!(size(times(&root, &root) - &a) <= 100.0 * epsilon(dtype) * size(Ok(a)));
+        }
+    }
     Ok(())
 }
 
@@ -470,6 +535,60 @@ fn inverse_iteration_solves_with_an_almost_singular_matrix() -> Result<()> {
     let x = linalg::solve(shifted, filled(DType::F64, &[30], 1.0))?;
     assert_near(&tensor!([i] := h[i, j] * x[j])?, &(3 * &x)?, 1e-11);
     Ok(())
+}
+
+#[test]
+fn inverse_iteration_takes_a_shift_that_is_right_to_the_last_digit() -> Result<()> {
+    for dtype in FLOATS {
+        // The levels of a chain are simple, and those of a ring double. None of these is rational.
+        for (n, is_ring) in [(4, false), (6, false), (10, false), (5, true), (7, true)] {
+            let is_bond = |i: usize, j: usize| i.abs_diff(j) == 1 || is_ring && i.abs_diff(j) == n - 1;
+            let h = matrix(dtype, n, |i, j| f64::from(is_bond(i, j)));
+            let step = std::f64::consts::PI / if is_ring { n as f64 / 2.0 } else { (n + 1) as f64 };
+            for level in (1..n).map(|k| 2.0 * (step * k as f64).cos()) {
+                let shifted = (&h - dense_diagonal(dtype, &vec![level; n]))?;
+                let x = linalg::solve(shifted, Tensor::random(dtype, &[n], 0)?)?;
+                let residual = size(tensor!([i] := h[i, j] * x[j] - level * x[i]));
+                assert!(residual <= 1e3 * epsilon(dtype) * size(Ok(x)), "{dtype:?}, {n}, {level}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_system_that_is_singular_but_for_the_last_digit_has_its_solution() {
+    on_every_engine(|| {
+        for dtype in FLOATS {
+            // Three Fibonacci numbers in a row make a matrix of determinant ±1.
+            let [a, b] = if is_double(dtype) { [102334155.0, 165580141.0] } else { [2584.0, 4181.0] };
+            let fibonacci = from_rows(dtype, [[a + b, b], [b, a]]);
+            let x = linalg::solve(&fibonacci, real(&[2], &[1.0, 0.0]).cast(dtype)?)?;
+            assert_digits(&x, &[-a, b], 16.0 * epsilon(dtype));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn an_exactly_singular_system_is_refused() {
+    for dtype in FLOATS {
+        for rows in [
+            [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0], [7.0, 8.0, 9.0]],
+            [[0.1, 0.7, 0.3], [0.9, 0.2, 0.6], [0.1, 0.7, 0.3]],
+            [[0.1, 0.1, 0.3], [0.9, 0.9, 0.6], [0.7, 0.7, 0.2]],
+            [[3.0, 1.0, 5.0], [0.0, 0.0, 1.0], [0.0, 0.0, 7.0]],
+            [[0.0; 3]; 3],
+        ] {
+            let message = fault(linalg::solve(from_rows(dtype, rows), filled(dtype, &[3], 1.0)));
+            assert!(message.contains("singular") && message.contains("move the shift"), "{message}");
+        }
+    }
+    property(200, |rng| {
+        let (dtype, n) = (rng.choice(FLOATS).unwrap(), rng.usize(4..12));
+        let a = times(&whole(rng, dtype, &[n, n / 2]), &whole(rng, dtype, &[n / 2, n]));
+        assert!(fault(linalg::solve(a, filled(dtype, &[n], 1.0))).contains("singular"));
+    });
 }
 
 #[test]

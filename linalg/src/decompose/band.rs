@@ -10,16 +10,17 @@ use crate::array::by_columns;
 use crate::field::Field;
 use crate::householder::{Columns, Panel, Unitary, reflector};
 use crate::matrix::{for_each, pieces};
+use crate::structure::Pattern;
 
 /// The diagonals of the band above the main one.
 const WIDTH: usize = 32;
 
-/// `a` has at least as many rows as columns.
-pub(super) fn singular<T: Field>(a: MatRef<T>, wanted: Wanted) -> Found<T> {
+/// `a` has at least as many rows as columns, and stems from an operand with the pattern `source`.
+pub(super) fn singular<T: Field>(source: Pattern, a: MatRef<T>, wanted: Wanted) -> Found<T> {
     let ((rows, n), mut a) = (a.shape(), by_columns(a));
     let [left, right] = to_band(&mut a, WIDTH);
     let (diagonal, above, [inner_left, inner_right]) = to_bidiagonal(a.as_ref(), WIDTH);
-    let Found { values, u, v } = wanted.of_bidiagonal(diagonal, above);
+    let Found { values, u, v } = wanted.of_bidiagonal(source, diagonal, above);
     let v = v.map(|v| right.times(n, inner_right.times(v.as_ref()).as_ref()));
     Found { values, u: left.times(rows, inner_left.times(u.as_ref()).as_ref()), v }
 }

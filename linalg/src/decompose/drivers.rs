@@ -12,7 +12,7 @@ use crate::array::by_columns;
 use crate::field::Field;
 use crate::householder::Unitary;
 use crate::matrix::{largest, noise, norm, product, zeros};
-use crate::structure::LargeFirst;
+use crate::structure::{LargeFirst, Pattern, is_upper_triangular};
 
 /// From this many bytes on, an SVD with up to an eighth of the vectors goes through a band.
 const BAND_FROM: usize = 2 << 20;
@@ -28,22 +28,36 @@ pub(super) fn first_good<T: Field>(
     good.ok_or_else(|| crate::Fault::NoConvergence.into())
 }
 
-pub(crate) fn singular<T: Field>(mut a: Mat<T>, wanted: Wanted) -> Result<Found<T>> {
+pub(crate) fn singular<T: Field>(a: Mat<T>, wanted: Wanted) -> Result<Found<T>> {
+    let source = Pattern::of(a.as_ref());
+    singular_from(source, a, wanted)
+}
+
+/// `source` is the pattern of the operand, of which `a` may be the adjoint or the triangular factor.
+fn singular_from<T: Field>(source: Pattern, mut a: Mat<T>, wanted: Wanted) -> Result<Found<T>> {
     let (rows, columns) = a.shape();
-    if rows < columns {
+    // The adjoint of a lower bidiagonal matrix needs no reduction, which could round its small values away.
+    let is_lower = || is_upper_triangular(a.transpose()) && !is_upper_triangular(a.as_ref());
+    if rows < columns || rows == columns && source == Pattern::Tridiagonal && is_lower() {
         let mut adjoint = by_columns(a.transpose());
         faer::zip!(&mut adjoint).for_each(|faer::unzip!(z)| *z = z.star());
-        let Found { values, u, v } = singular(adjoint, wanted)?;
+        let Found { values, u, v } = singular_from(source, adjoint, wanted)?;
         return Ok(Found { values, u: v.expect("an SVD has both sides"), v: Some(u) });
     }
     if 2 * rows > 3 * columns {
         let q = Unitary::of(&mut a);
-        let found = singular(a, wanted)?;
+        let found = singular_from(source, a, wanted)?;
         return Ok(Found { u: q.times(rows, found.u.as_ref()), ..found });
     }
     let (a, is_banded) =
         (a.as_ref(), rows * columns * size_of::<T>() >= BAND_FROM && 8 * wanted.vectors <= columns);
-    let quick = || Some(if is_banded { band::singular(a, wanted) } else { reduction::singular(a, wanted) });
+    let quick = || {
+        Some(if is_banded {
+            band::singular(source, a, wanted)
+        } else {
+            reduction::singular(source, a, wanted)
+        })
+    };
     first_good(a, true, &[&quick, &|| svd_by_iteration(a, wanted)])
 }
 
@@ -164,8 +178,8 @@ mod tests {
         for vectors in [0, rng.usize(..=n), n] {
             let wanted = Wanted { order: crate::Order::Highest, vectors };
             let found = [
-                reduction::singular(a.as_ref(), wanted),
-                band::singular(a.as_ref(), wanted),
+                reduction::singular(Pattern::Dense, a.as_ref(), wanted),
+                band::singular(Pattern::Dense, a.as_ref(), wanted),
                 reduction::hermitian(h.as_ref(), wanted),
             ];
             for (way, (found, matrix)) in found.iter().zip([&a, &a, &h]).enumerate() {

@@ -8,13 +8,14 @@ use super::bidiagonal::rotations::{Rotation, smaller_value, sweep};
 use super::{Found, Wanted};
 use crate::field::Field;
 use crate::matrix::{largest, scale_columns};
-use crate::structure::{GRADED_BELOW, is_graded, is_hessenberg};
+use crate::structure::{GRADED_BELOW, Pattern, is_graded, is_hessenberg};
 
 /// With vectors, the iterations take time as the cube of the size. Up to this many rows, that is no loss.
 const FEW_ROWS: usize = 32;
 
-/// Jacobi's method takes some ten times as long again, and is used up to this many rows.
-const MOST_ROWS_OF_JACOBI: usize = 512;
+/// A tridiagonal operand is worth the time up to this many rows: for singular vectors, and for Jacobi's method, which
+/// takes some ten times as long again.
+const MANY_ROWS: usize = 512;
 
 /// Beside a matrix of size 1, an entry below this is taken for 0.
 const NEGLIGIBLE: f64 = 1e-300;
@@ -29,8 +30,14 @@ struct Band<'a> {
     right: MatMut<'a, f64>,
 }
 
-/// The SVD of an upper bidiagonal matrix, in no order, if that is graded and the time is well spent.
-pub(super) fn singular(diagonal: &[f64], above: &[f64], wanted: Wanted) -> Option<Found<f64>> {
+/// The SVD of an upper bidiagonal matrix, in no order, if that is graded and the time is well spent. The
+/// matrix is what an operand with the pattern `source` was reduced to.
+pub(super) fn singular(
+    source: Pattern,
+    diagonal: &[f64],
+    above: &[f64],
+    wanted: Wanted,
+) -> Option<Found<f64>> {
     let n = diagonal.len();
     let rows = if wanted.vectors > 0 { n } else { 0 };
     let least = lower_bounds(diagonal, above).fold(f64::INFINITY, f64::min);
@@ -39,7 +46,8 @@ pub(super) fn singular(diagonal: &[f64], above: &[f64], wanted: Wanted) -> Optio
         largest(&diagonal[1..]).max(largest(above)) < bound
             && !is_graded(diagonal[1..].iter().map(|d| d.abs()))
     };
-    if least >= bound || rows > FEW_ROWS && !has_one_large_entry() {
+    let most_rows = if source == Pattern::Tridiagonal { MANY_ROWS } else { FEW_ROWS };
+    if least >= bound || rows > most_rows && !has_one_large_entry() {
         return None;
     }
     let (mut values, mut above) = (diagonal.to_vec(), above.to_vec());
@@ -65,7 +73,7 @@ pub(super) fn symmetric<T: Field>(
         return None;
     }
     let was_tridiagonal = is_hessenberg(source);
-    if was_tridiagonal && n <= MOST_ROWS_OF_JACOBI && !is_monotonic(row_sizes.clone()) {
+    if was_tridiagonal && n <= MANY_ROWS && !is_monotonic(row_sizes.clone()) {
         return jacobi(diagonal, beside);
     }
     // The reduction of a dense matrix has rounded its small values away, unless its entries were graded too. It leaves

@@ -17,7 +17,7 @@ use crate::array::{Input, Output};
 use crate::field::Field;
 use crate::matrix::{largest, norm, scale_columns, zeros};
 use crate::scaling::normalize;
-use crate::structure::{Permuted, components};
+use crate::structure::{Pattern, Permuted, components};
 use crate::{Fault, Kind, Order, Result, Scalar};
 
 /// All values, and vectors for the first of them: `A·v = s·u`. Only an SVD has a `v` of its own.
@@ -101,14 +101,27 @@ impl Wanted {
         Found { values: order.iter().map(|k| values[*k]).collect(), u: chosen(u), v: v.map(chosen) }
     }
 
-    fn of_bidiagonal(self, diagonal: Vec<f64>, above: Vec<f64>) -> Found<f64> {
-        if let Some(found) = graded::singular(&diagonal, &above, self) {
+    /// The SVD of the bidiagonal matrix that an operand with the pattern `source` was reduced to.
+    fn of_bidiagonal(self, source: Pattern, diagonal: Vec<f64>, above: Vec<f64>) -> Found<f64> {
+        if let Some(found) = graded::singular(source, &diagonal, &above, self) {
             return self.of(found);
         }
+        // Without vectors the iteration is quick at any size, and its values fit the vectors of divide and conquer to
+        // within rounding. Dense matrices are spared even that time: most have no digits in their small values.
+        let values_only = Self { vectors: 0, ..self };
+        let sharper = if source == Pattern::Dense {
+            None
+        } else {
+            graded::singular(source, &diagonal, &above, values_only)
+        };
         let sides = if self.vectors > 0 { Sides::Both } else { Sides::Neither };
         let largest = if self.order == Order::Lowest { diagonal.len() } else { self.vectors };
         let (values, [u, v]) = bidiagonal::svd(diagonal, above, sides, largest);
-        self.of(Found { values: values.into_iter().map(c64::from).collect(), u, v: Some(v) })
+        let mut found = self.of(Found { values: values.into_iter().map(c64::from).collect(), u, v: Some(v) });
+        if let Some(sharper) = sharper {
+            found.values = values_only.of(sharper).values;
+        }
+        found
     }
 }
 

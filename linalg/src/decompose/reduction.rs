@@ -8,9 +8,10 @@ use super::{Found, Wanted, graded};
 use crate::field::Field;
 use crate::householder::{Unitary, reflector};
 use crate::matrix::zeros;
+use crate::structure::Pattern;
 
-/// `a` has at least as many rows as columns.
-pub(super) fn singular<T: Field>(a: MatRef<T>, wanted: Wanted) -> Found<T> {
+/// `a` has at least as many rows as columns, and stems from an operand with the pattern `source`.
+pub(super) fn singular<T: Field>(source: Pattern, a: MatRef<T>, wanted: Wanted) -> Found<T> {
     let ((rows, n), mut rest, zero) = (a.shape(), Trailing::new(a, false), T::of(0.0));
     let ([mut diagonal, mut above], [mut left, mut right]) = ([vec![], vec![]], [vec![], vec![]]);
     let mut right_vectors = zeros(n - 1, n - 1);
@@ -39,7 +40,7 @@ pub(super) fn singular<T: Field>(a: MatRef<T>, wanted: Wanted) -> Found<T> {
         }
         rest.owe(k + 1, [u, product], |j| [tau.star() * dots[j], sigma * v[j - k - 1].star()]);
     }
-    let Found { values, u, v } = wanted.of_bidiagonal(diagonal, above);
+    let Found { values, u, v } = wanted.of_bidiagonal(source, diagonal, above);
     let v = v.map(|v| restore(right_vectors.as_ref(), &right, n, v.as_ref()));
     Found { values, u: restore(rest.matrix(), &left, rows, u.as_ref()), v }
 }
