@@ -89,7 +89,7 @@ fn long_sums_in_the_kernels() {
     tensorhlo::write_npz(&input, [("W", &wide), ("N", &narrow)]).unwrap();
     let source = "s[i] := 2*sum(k; W[k,i]); G[i,j] := N[k,i]*N[k,j]; d = W[k,i]*W[k,i]; return s, G, d";
     let mut command = crate::support::code_hlo(&["run", source]);
-    command.arg(&input).arg("-o").arg(&output).env("OMP_NUM_THREADS", "1").assert().success();
+    command.arg(&input).arg("-o").arg(&output).env("RAYON_NUM_THREADS", "1").assert().success();
     let mut results = tensorhlo::NumpyFile::open_npz(&output).unwrap();
     for (name, expected) in [("s", 20_000.6), ("G", 10_000.03), ("d", 64_001.92)] {
         assert_all_near(&results.read(name).unwrap(), expected, 1e-5);
