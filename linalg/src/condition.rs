@@ -12,19 +12,13 @@ use crate::scaling::larger_part;
 /// elimination on small integers.
 pub(crate) fn check_inverse<T: Field>(a: MatRef<T>, inverse: MatRef<T>) -> Result {
     let singular_from = T::SCALAR.epsilon().recip();
-    if is_surely_regular(a, inverse) {
+    // The errors of the elimination can make a singular matrix look better than it is, but not by this much.
+    if is_conditioned_below(singular_from / 256.0, a, inverse) {
         return Ok(());
     }
     let allowed = if is_conditioned_below(singular_from, a, inverse) { 0.5 } else { 0.01 };
     let [a, inverse] = [a, inverse].map(|matrix| matrix.map(|x| x.wide()));
     if is_accurate_to(allowed, a.as_ref(), inverse.as_ref()) { Ok(()) } else { Err(SINGULAR.into()) }
-}
-
-/// True if the matrix with this computed `inverse` is far from singular, even if each entry is off by ε times that of `a`.
-pub(crate) fn is_surely_regular<T: Field>(a: MatRef<T>, inverse: MatRef<T>) -> bool {
-    // The errors of the elimination can make a singular matrix look better than it is, but not by this much.
-    const MARGIN: f64 = 256.0;
-    is_conditioned_below((MARGIN * T::SCALAR.epsilon()).recip(), a, inverse)
 }
 
 /// True if `ρ(|A⁻¹|·|A|) < limit`.
@@ -54,20 +48,14 @@ fn is_accurate_to(allowed: f64, a: MatRef<c64>, inverse: MatRef<c64>) -> bool {
     let random = noise::<c64>(n, 2, 0);
     let b = Mat::from_fn(n, 2, |i, k| random[(i, k)] * sizes[i]);
     let x = product(inverse, b.as_ref());
-    let residual = exact_residual(a, x.as_ref(), b.as_ref());
+    let residual = Mat::from_fn(n, 2, |i, k| {
+        let terms = || a.row(i).iter().zip(x.col(k).iter());
+        let re = exact_dot(b[(i, k)].re, terms().flat_map(|(a, x)| [(-a.re, x.re), (a.im, x.im)]));
+        let im = exact_dot(b[(i, k)].im, terms().flat_map(|(a, x)| [(-a.re, x.im), (-a.im, x.re)]));
+        c64::new(re, im)
+    });
     let step = product(inverse, residual.as_ref());
     x.is_all_finite() && (0..n).all(|i| norm(step.subrows(i, 1)) <= allowed * norm(x.subrows(i, 1)))
-}
-
-/// `b - A·x`, as if computed in twice the precision of `f64`.
-pub(crate) fn exact_residual<T: Field>(a: MatRef<T>, x: MatRef<T>, b: MatRef<T>) -> Mat<T> {
-    Mat::from_fn(b.nrows(), b.ncols(), |i, k| {
-        let terms = || a.row(i).iter().zip(x.col(k).iter()).map(|(a, x)| (a.wide(), x.wide()));
-        let start = b[(i, k)].wide();
-        let re = exact_dot(start.re, terms().flat_map(|(a, x)| [(-a.re, x.re), (a.im, x.im)]));
-        let im = exact_dot(start.im, terms().flat_map(|(a, x)| [(-a.re, x.im), (-a.im, x.re)]));
-        T::narrow(c64::new(re, im))
-    })
 }
 
 /// `start` plus the products of the `pairs`, as if in twice the precision (Ogita, Rump and Oishi, 2005).

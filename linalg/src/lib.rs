@@ -2,7 +2,6 @@
 //!
 //! This is a crate of its own so that faer is compiled once, beside the compiler and not inside it.
 
-mod almost_singular;
 mod array;
 mod balance;
 mod blocks;

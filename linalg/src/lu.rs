@@ -26,21 +26,9 @@ pub(crate) struct Lu<T> {
     columns: Option<Vec<usize>>,
 }
 
-/// A column that is all but a combination of others: `A·weights` cancels.
-pub(crate) struct Dependence<T> {
-    pub column: usize,
-    /// A vector with a 1 at `column`.
-    pub weights: Mat<T>,
-}
-
 impl<T: Field> Lu<T> {
     /// Fails if a pivot is nothing but rounding.
-    pub fn new(a: Mat<T>) -> Result<Self> {
-        Self::with_tolerance(a, 4.0 * T::SCALAR.epsilon()).map_err(|_| SINGULAR.into())
-    }
-
-    /// Fails at the first pivot that cancels to the relative `tolerance`.
-    pub fn with_tolerance(mut a: Mat<T>, tolerance: f64) -> std::result::Result<Self, Dependence<T>> {
+    pub fn new(mut a: Mat<T>) -> Result<Self> {
         // In the block upper triangular form, no pivot mixes two blocks, and a triangular matrix needs no elimination.
         let order = Some(BlockTriangular::of(a.as_ref()).order).filter(|order| !order.is_sorted());
         if let Some(order) = &order {
@@ -53,9 +41,9 @@ impl<T: Field> Lu<T> {
         for k in 0..a.nrows() {
             // A pivot is judged by what was subtracted to make it, so that the scales of rows do not count.
             let subtracted: f64 = (0..k).map(|j| (a[(k, j)] * a[(j, k)]).wide().l1_norm()).sum();
-            let is_sound = a[(k, k)].size() > tolerance * subtracted;
+            let is_sound = a[(k, k)].size() > 4.0 * T::SCALAR.epsilon() * subtracted;
             if !is_sound {
-                return Err(Dependence::at_pivot(k, a.as_ref(), order.as_deref()));
+                return Err(SINGULAR.into());
             }
         }
         Ok(Self { factors: a, rows, columns: order.map(|order| places(&order)) })
@@ -72,19 +60,6 @@ impl<T: Field> Lu<T> {
                 permute_rows(b, places);
             }
         });
-    }
-}
-
-impl<T: Field> Dependence<T> {
-    /// The null vector that the `factors` would have if pivot `k` were 0. Their columns are those of `A` in this `order`.
-    fn at_pivot(k: usize, factors: MatRef<T>, order: Option<&[usize]>) -> Self {
-        let original = |place: usize| order.map_or(place, |order| order[place]);
-        let mut combination = factors.get(..k, k..k + 1).to_owned();
-        solve_upper_triangular_in_place(factors.get(..k, ..k), combination.as_mut(), Par::Seq);
-        let mut weights = Mat::zeros(factors.ncols(), 1);
-        (0..k).for_each(|place| weights[(original(place), 0)] = -combination[(place, 0)]);
-        weights[(original(k), 0)] = T::of(1.0);
-        Self { column: original(k), weights }
     }
 }
 

@@ -36,13 +36,6 @@ pub(crate) fn rescale<T: Field>(matrix: MatMut<T>, factor: f64) {
     }
 }
 
-/// Each row times its factor. Without `factors`, nothing changes.
-pub(crate) fn scale_rows<T: Field>(matrix: MatMut<T>, factors: &[f64]) {
-    for column in matrix.col_iter_mut() {
-        column.iter_mut().zip(factors).for_each(|(x, factor)| *x = times(*x, *factor));
-    }
-}
-
 /// Divides `matrix` by a power of two, and returns it, such that no square of a large element leaves the range.
 pub(crate) fn normalize<T: Field>(matrix: MatMut<T>) -> f64 {
     let largest = largest_part(matrix.rb());

@@ -5,13 +5,13 @@
 
 use faer::prelude::*;
 
+use crate::Result;
 use crate::array::{Input, Output};
 use crate::condition::{check_inverse, magnitudes_times, row_sizes};
 use crate::field::Field;
 use crate::lu::Lu;
 use crate::matrix::{noise, norm};
-use crate::scaling::{larger_part, power_of_two, scale_rows, times};
-use crate::{Result, almost_singular};
+use crate::scaling::{larger_part, power_of_two, times};
 
 /// Rows whose sizes differ by more than this can mislead the choice of pivots.
 const UNEVEN_FROM: f64 = 1024.0;
@@ -23,29 +23,24 @@ struct Solver<T> {
     row_factors: Vec<f64>,
 }
 
-pub(crate) fn run<T: Field>(of_qr: bool, matrix: &Input, b: &Input, result: &mut Output) -> Result {
-    let a = matrix.matrix::<T>(0)?;
+pub(crate) fn run<T: Field>(of_qr: bool, a: &Input, b: &Input, result: &mut Output) -> Result {
+    let a = a.matrix::<T>(0)?;
     if of_qr {
         check_independent(a.as_ref())?;
     }
     let mut sides = (0..b.count()).map(|number| b.matrix::<T>(number)).collect::<Result<Vec<_>>>()?;
     let inverted = matches!(&sides[..], [only] if is_identity(only.as_ref())).then(|| a.clone());
-    let solver = match Solver::new(a, &sides) {
-        Ok(solver) => solver,
-        Err(_) if inverted.is_none() => return run_almost_singular::<T::Double>(matrix, b, result),
-        Err(singular) => return Err(singular),
+    let advice = if inverted.is_some() {
+        ""
+    } else {
+        "; for inverse iteration, move the shift a little off the eigenvalue"
     };
+    let solver = Solver::new(a, &sides).map_err(|cause| cause + advice)?;
     for (number, x) in sides.iter_mut().enumerate() {
         solver.solve(x.as_mut());
         result.store(number, x.as_ref())?;
     }
     inverted.map_or(Ok(()), |a| check_inverse(a.as_ref(), sides[0].as_ref()))
-}
-
-fn run_almost_singular<T: Field>(a: &Input, b: &Input, result: &mut Output) -> Result {
-    let mut sides = (0..b.count()).map(|number| b.matrix::<T>(number)).collect::<Result<Vec<_>>>()?;
-    almost_singular::solve(a.matrix::<T>(0)?, &mut sides)?;
-    sides.iter().enumerate().try_for_each(|(number, x)| result.store(number, x.as_ref()))
 }
 
 /// Fails if the triangle `r` of a QR shows that a column of the matrix lies in the span of those before it.
@@ -139,4 +134,10 @@ fn mixture<T: Field>(sides: &[Mat<T>], row_factors: &[f64]) -> Mat<T> {
         faer::zip!(sum.col_mut(0), column).for_each(|faer::unzip!(sum, x)| *sum += times(*x, weight));
     }
     sum
+}
+
+fn scale_rows<T: Field>(matrix: MatMut<T>, factors: &[f64]) {
+    for column in matrix.col_iter_mut() {
+        column.iter_mut().zip(factors).for_each(|(x, factor)| *x = times(*x, *factor));
+    }
 }

@@ -537,35 +537,14 @@ fn inverse_iteration_solves_with_an_almost_singular_matrix() -> Result<()> {
     Ok(())
 }
 
+/// These have no solution, and only the rounding of their entries keeps the matrices regular.
 #[test]
-fn inverse_iteration_takes_a_shift_that_is_right_to_the_last_digit() -> Result<()> {
-    for dtype in FLOATS {
-        // The levels of a chain are simple, and those of a ring double. None of these is rational.
-        for (n, is_ring) in [(4, false), (6, false), (10, false), (5, true), (7, true)] {
-            let is_bond = |i: usize, j: usize| i.abs_diff(j) == 1 || is_ring && i.abs_diff(j) == n - 1;
-            let h = matrix(dtype, n, |i, j| f64::from(is_bond(i, j)));
-            let step = std::f64::consts::PI / if is_ring { n as f64 / 2.0 } else { (n + 1) as f64 };
-            for level in (1..n).map(|k| 2.0 * (step * k as f64).cos()) {
-                let shifted = (&h - dense_diagonal(dtype, &vec![level; n]))?;
-                let x = linalg::solve(shifted, Tensor::random(dtype, &[n], 0)?)?;
-                let residual = size(tensor!([i] := h[i, j] * x[j] - level * x[i]));
-                assert!(residual <= 1e3 * epsilon(dtype) * size(Ok(x)), "{dtype:?}, {n}, {level}");
-            }
-        }
-    }
-    Ok(())
-}
-
-#[test]
-fn a_system_that_is_singular_but_for_the_last_digit_has_its_solution() {
+fn a_rate_matrix_with_decimal_entries_is_singular() {
     on_every_engine(|| {
-        for dtype in FLOATS {
-            // Three Fibonacci numbers in a row make a matrix of determinant ±1.
-            let [a, b] = if is_double(dtype) { [102334155.0, 165580141.0] } else { [2584.0, 4181.0] };
-            let fibonacci = from_rows(dtype, [[a + b, b], [b, a]]);
-            let x = linalg::solve(&fibonacci, real(&[2], &[1.0, 0.0]).cast(dtype)?)?;
-            assert_digits(&x, &[-a, b], 16.0 * epsilon(dtype));
-        }
+        let rates = from_rows(DType::F64, [[0.9 - 1.0, 0.2], [0.1, 0.8 - 1.0]]);
+        assert!(fault(linalg::solve(rates, real(&[2], &[1.0, 0.0]))).contains("singular"));
+        let tenths = from_rows(DType::F64, [[0.1, 0.2, 0.3], [0.4, 0.5, 0.6], [0.7, 0.8, 0.9]]);
+        assert!(fault(linalg::solve(tenths, real(&[3], &[1.0, 0.0, 0.0]))).contains("singular"));
         Ok(())
     });
 }
